@@ -54,18 +54,18 @@ __version__ = "0.1.0"
 __all__ = [
     "DAY", "ERASED", "HOSTS", "HOT_FILES", "HOT_FILE_BYTES", "KINDS", "MASK", "PACK_FOLDER", "RETRACTED", "STATES",
     "TOOLS", "WARM_FILES", "YES", "Command", "Context", "Entry", "Evidence", "Failure", "Hit", "Index", "Lesson",
-    "Option", "Project", "Receipt", "Refusal", "Report", "Session", "Shelf", "Store", "Tally", "Verbs", "__version__",
-    "agrees", "all_projects", "ask_model", "batches", "blake3", "capture_commits", "clip", "common_terms", "confirm",
+    "Option", "Project", "Receipt", "Refusal", "Report", "Session", "Store", "Tally", "Verbs", "__version__",
+    "all_projects", "ask_model", "blake3", "capture_commits", "clip", "common_terms", "confirm",
     "declared_tiers", "decode", "describe", "erase", "error_signatures", "find_project", "flag", "forgotten_ids",
     "frame", "git", "has_person", "home", "inside", "is_exploring", "is_past_decision", "journals", "lesson_from",
-    "list_folder", "lock", "main", "model_ready", "notify", "now", "object_schema", "option", "parse_arguments",
-    "parse_front_matter", "parse_json", "parse_time", "plural", "pool_folder", "prepare_home", "print_report",
+    "list_folder", "lock", "main", "model_ready", "notify", "now", "object_schema", "option",
+    "parse_front_matter", "parse_json", "parse_time", "plural", "pool_folder", "prepare_home",
     "read_journal", "read_json", "read_ledger", "read_lesson", "read_state", "read_text", "read_transcript",
     "recall_error", "recall_prompt", "recall_start", "recall_tool", "register", "remember", "remove_file",
-    "render_front_matter", "render_lesson", "run_program", "runs", "same_lesson", "say", "scrub", "search", "seconds",
-    "sections", "set_setting", "setting", "sha256", "shell_commands", "shelves_of", "short_id", "signature",
+    "render_front_matter", "render_lesson", "run_program", "runs", "same_lesson", "say", "scrub", "seconds",
+    "sections", "set_setting", "setting", "sha256", "shell_commands", "short_id", "signature",
     "similarity", "skill_home", "slug", "stamp", "standing_rules", "take_in", "terms", "unique", "update_front_matter",
-    "walk_files", "wiki_folder", "write_file", "write_json",
+    "walk_files", "wiki_folder", "lessons_by_project", "search_pages", "batches", "agrees", "shelves_of", "write_file", "write_json",
 ]  # fmt: skip
 
 
@@ -4395,6 +4395,14 @@ def search(
     return hits[: min(most, sum(not _is_from_pool(hit) for hit in hits) + MAX_RECALLED)]
 
 
+def search_pages(
+    folders: Sequence[str], query: str, most: int, keep: Callable[[Hit], object] | None = None
+) -> list[Hit]:
+    """The best sections of the Markdown pages in some folders, read as a wiki's are."""
+    shelves = [Shelf(folder, "wiki") for folder in folders]
+    return [hit for hit, _ in Index().ranked(shelves, query, most, keep=keep)]
+
+
 def spoken(turns: Iterable[Sequence[str]], limit: int = 1000) -> str:
     return "\n".join(f"({role}) {clip(text, limit)}" for role, _, text in turns)
 
@@ -4568,7 +4576,7 @@ class Store:
     """A project's view of the lessons, and every change to them. Changes are made under one lock for the whole home."""
 
     def __init__(self, project: Project, index: Index | None = None) -> None:
-        self.project, self.index = project, index or Index(quick=True)
+        self.project, self.index = project, index or Index()
         self.shelves = shelves_of(project, "lesson")
         self.own = [shelf for shelf in self.shelves if shelf.scope in ("personal", "project")]
 
@@ -4580,6 +4588,14 @@ class Store:
 
     def shelf(self, scope: str) -> Shelf:
         return Shelf(lesson_folder(self.project, scope), "lesson", scope)
+
+    def lessons(self, scopes: Collection[str] = SCOPES, states: Collection[str] = ("active",)) -> list[Lesson]:
+        """The lessons that the project sees, oldest first."""
+        return self.index.lessons([shelf for shelf in self.shelves if shelf.scope in scopes], states)
+
+    def refresh(self) -> None:
+        """Take in lesson files that were written or removed behind the store's back."""
+        self.index.refresh(self.shelves)
 
     def with_id(self, known: str, shelves: Sequence[Shelf] | None = None) -> list[Lesson]:
         hits = self.index.keyed(shelves or self.shelves, [f"id:{known.rpartition(':')[2]}"])
@@ -4812,12 +4828,21 @@ def _names_a_rival(lesson: Lesson) -> bool:
     return bool(stance and (lesson.kind == "preference" or stance.options))
 
 
+def lessons_by_project(projects: Iterable[Project], states: Collection[str] = ("active",)) -> dict[str, list[Lesson]]:
+    """Each project's own and team lessons under its key, and the personal and pool lessons under an empty key."""
+    index, everywhere = Index(), [Shelf(home("lessons"), "lesson", "personal"), Shelf(pool_folder(), "lesson", "pool")]
+    found = {project.key: Store(project, index).lessons(("project", "team"), states) for project in projects}
+    found = {"": index.lessons(everywhere, states), **found}
+    index.close()
+    return found
+
+
 def remember(project: Project, fields: Mapping[str, Any]) -> tuple[Lesson, bool]:
     """Check, scrub and save one lesson from its fields, and say whether it is new."""
     lesson = lesson_from(fields)
     if lesson.scope == "pool":
         raise Refusal("a lesson reaches a pool through `pool publish`; the scope must be personal, project or team")
-    return Store(register(project)).add(lesson)
+    return Store(register(project), Index(quick=True)).add(lesson)
 
 
 # ══ Model ═════════════════════════════════════════════════════════════════════════════════════════════════════════════
@@ -7480,6 +7505,11 @@ class Command(Record):
     def help(self) -> str:
         return str(self.run.__doc__)
 
+    def execute(self, arguments: Sequence[str]) -> int:
+        """Parse a command line, run the command, print its report, and return its exit status."""
+        args = parse_arguments(self, arguments)
+        return print_report(self.run(args), args)
+
 
 COMMANDS: dict[str, Command] = {}
 
@@ -7620,7 +7650,7 @@ def _remember(args: argparse.Namespace) -> Report:
     if MASK in lesson.text and MASK not in text:
         say("memory: a secret in the text was masked")
     if home_is_writable():
-        lesson, is_new = Store(register(project)).add(lesson)
+        lesson, is_new = Store(register(project), Index(quick=True)).add(lesson)
         replaced = f"\nIt replaces {', '.join(map(short_id, lesson.supersedes))}." if lesson.supersedes else ""
         report = reported("Remembered" if is_new else "Already known as", lesson, new=is_new)
         return report.but(text=report.text + replaced)
@@ -8496,8 +8526,7 @@ class Verbs:
             sys.exit(0)
         if verb not in self.table:
             raise Refusal(f"`{self.name}` has no verb {clip(verb, 40)!r}; `{self.name} --help` lists them")
-        args = parse_arguments(self.table[verb], arguments)
-        sys.exit(print_report(self.table[verb].run(args), args))
+        sys.exit(self.table[verb].execute(arguments))
 
 
 def run_skill(name: str, folder: str, arguments: Sequence[str]) -> int:

@@ -68,8 +68,7 @@ def _from_lesson(lesson: memory.Lesson) -> Iterator[Question]:
 
 
 def drafts(project: memory.Project) -> dict[str, Question]:
-    shelves = [shelf for shelf in memory.shelves_of(project, "lesson") if shelf.scope in ("project", "team")]
-    lessons = memory.Index().lessons(shelves)
+    lessons = memory.Store(project).lessons(("project", "team"))
     replaced = {older for lesson in lessons for older in lesson.supersedes}
     current = [x for x in lessons if x.kind in LESSON_CATEGORIES and replaced.isdisjoint(x.ids)]
     current.sort(key=lambda lesson: (-lesson.confidence, lesson.id))

@@ -105,8 +105,7 @@ def save(
 ) -> None:
     """Add what is new. A lesson that has since been edited, shared, archived or erased does not come back."""
     store = memory.Store(project if dry_run else memory.register(project))
-    states = ("active", "superseded", "archived")
-    present = store.index.lessons(store.shelves, states) if os.path.isdir(memory.home()) else []
+    present = store.lessons(states=memory.STATES) if os.path.isdir(memory.home()) else []
     held = {(known, lesson.scope.replace("team", "project")): lesson for lesson in present for known in lesson.ids}
     forgotten, fresh = memory.forgotten_ids(), []
     for lesson in sorted(lessons, key=lambda lesson: "private" not in lesson.tags):  # of twins, the private one counts
@@ -170,5 +169,4 @@ def skipped_lines(skipped: list[Skipped]) -> list[str]:
 
 
 if __name__ == "__main__":
-    arguments = memory.parse_arguments(memory.Command("import", run, OPTIONS), sys.argv[1:])
-    sys.exit(memory.print_report(run(arguments), arguments))
+    sys.exit(memory.Command("import", run, OPTIONS).execute(sys.argv[1:]))

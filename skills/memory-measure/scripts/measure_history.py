@@ -9,7 +9,7 @@ import re
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -147,15 +147,8 @@ def _is_dated(row: Json) -> bool:
 
 
 def _lessons(projects: Sequence[memory.Project]) -> Iterator[Known]:
-    anywhere = memory.Project("", "", memory.home())
-    shelves = {shelf.path: ("", shelf) for shelf in memory.shelves_of(anywhere, "lesson") if shelf.scope != "project"}
-    for project in projects:
-        for shelf in memory.shelves_of(project, "lesson"):
-            shelves.setdefault(shelf.path, (project.key, shelf))
-    with closing(memory.Index()) as index:
-        for key, shelf in shelves.values():
-            for lesson in index.lessons([shelf], ("active", "superseded", "archived")):
-                yield Known(lesson, key)
+    for key, lessons in memory.lessons_by_project(projects, memory.STATES).items():
+        yield from (Known(lesson, key) for lesson in lessons)
 
 
 def _offers(injections: Sequence[Json], current: Mapping[str, memory.Lesson]) -> dict[str, dict[str, tuple[str, str]]]:

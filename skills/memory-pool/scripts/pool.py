@@ -154,7 +154,7 @@ def _queue(args: argparse.Namespace) -> Report:
         raise memory.Refusal("--title and --body need --add LESSON")
     with joined() as pool:
         if args.add:
-            lesson = memory.Store(memory.find_project(), memory.Index()).lesson(args.add)
+            lesson = memory.Store(memory.find_project()).lesson(args.add)
             if not lesson.is_own or lesson.state != "active":
                 raise memory.Refusal("only an active lesson of your own can be drafted; `pool approve` co-signs")
             worded = args.title or args.body

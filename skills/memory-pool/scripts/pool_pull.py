@@ -251,8 +251,7 @@ class Pool:
             lesson = pool_format.as_lesson(pool_format.parse(text), counts[path])
             memory.write_file(os.path.join(folder, name), memory.render_lesson(lesson), durable=False)
         if new or gone:  # here, so that no hook has to
-            shelves = memory.shelves_of(memory.find_project(), "lesson")
-            memory.Index().refresh([shelf for shelf in shelves if shelf.scope == "pool"])
+            memory.Store(memory.find_project()).refresh()
         before, after = ({name.partition("-")[0] for name in names} for names in (gone, new))
         return len(after - before), len(before - after)
 

@@ -83,9 +83,8 @@ def items() -> list[Item]:
 
 
 def own_lessons() -> list[memory.Lesson]:
-    projects = [memory.find_project(), *memory.all_projects()]
-    shelves = {shelf.path: shelf for project in projects for shelf in memory.shelves_of(project, "lesson")}
-    return memory.Index().lessons([shelf for shelf in shelves.values() if shelf.scope in ("personal", "project")])
+    groups = memory.lessons_by_project([*memory.all_projects(), memory.find_project()]).values()
+    return [lesson for lessons in groups for lesson in lessons if lesson.is_own]
 
 
 def drop_forgotten() -> None:

@@ -106,14 +106,14 @@ class Exchange:
         memory.write_file(state_path("base"), json.dumps(state))
 
     def run(self) -> None:
-        store = memory.Store(memory.find_project(memory.home()), memory.Index())
+        store = memory.Store(memory.find_project(memory.home()))
         wiki, journal = (memory.lock(memory.home("locks", name)) for name in ("wiki", "capture"))
         with wiki, journal, store.locked():
             self._scan()
             self._erase_forgotten(store)
             arrived = self._receive()
             self._save_base()
-            self._settle(arrived, store.index)
+            self._settle(arrived)
             self._scan()
             changes = self._outgoing()
         self._send(changes)
@@ -239,17 +239,16 @@ class Exchange:
         self.base[path] = self.theirs[path]._replace(stamp=memory.stamp(path) if is_theirs else "")
         self.outcome.received += 1
 
-    def _settle(self, arrived: list[str], index: memory.Index) -> None:
+    def _settle(self, arrived: list[str]) -> None:
         """Let the store decide between a rule from there and one from here that it contradicts."""
-        stores = {project.folder("lessons"): (project, "project") for project in memory.all_projects()}
-        stores[memory.home("lessons")] = (memory.find_project(memory.home()), "personal")
-        index.close()  # it knows the folders as they were before the files arrived
+        stores = {project.folder("lessons"): (memory.Store(project), "project") for project in memory.all_projects()}
+        stores[memory.home("lessons")] = (memory.Store(memory.find_project(memory.home())), "personal")
         for path in arrived if any(version.name.count("lessons/") for version in self.ours.values()) else ():
             if os.path.dirname(path) in stores:
-                project, scope = stores[os.path.dirname(path)]
+                store, scope = stores[os.path.dirname(path)]
                 with suppress(memory.Refusal, FileNotFoundError):
                     if (lesson := memory.read_lesson(path, scope)).state == "active":
-                        memory.Store(project, index).settle(lesson)
+                        store.settle(lesson)
 
     def _outgoing(self) -> dict[str, str | None]:
         """The text of each file that differs from the remote's, by path; None for one that was deleted here."""

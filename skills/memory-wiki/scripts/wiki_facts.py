@@ -99,12 +99,9 @@ def gather(save: bool = True) -> Knowledge:
 
 def _lesson_facts(known: Knowledge) -> Iterator[tuple[Fact, bool]]:
     """Each lesson, with whether it is in force. A team's lesson cannot replace the person's own."""
-    index, forgotten, now = memory.Index(), memory.forgotten_ids(), memory.now()
-    shelves = {"": [memory.Shelf(memory.home("lessons"), "lesson", "personal")]}
-    for key, project in known.projects.items():
-        shelves[key] = [shelf for shelf in memory.shelves_of(project, "lesson") if shelf.scope in ("project", "team")]
-    for key, group in shelves.items():
-        lessons = [lesson for lesson in index.lessons(group, memory.STATES) if forgotten.isdisjoint(lesson.ids)]
+    forgotten, now = memory.forgotten_ids(), memory.now()
+    for key, group in memory.lessons_by_project(known.projects.values(), memory.STATES).items():
+        lessons = [lesson for lesson in group if lesson.scope != "pool" and forgotten.isdisjoint(lesson.ids)]
         active = {lesson.id for lesson in lessons if lesson.state == "active"}
         successors = defaultdict(list)
         for lesson in lessons:
@@ -115,7 +112,6 @@ def _lesson_facts(known: Knowledge) -> Iterator[tuple[Fact, bool]]:
             replaced = any(one.is_own or not lesson.is_own for one in newer)
             in_force = lesson.state == "active" and not replaced and not "" < lesson.expires <= now
             yield _lesson_fact(lesson, key, disputed=not active.isdisjoint(lesson.conflicts)), in_force
-    index.close()
 
 
 def _lesson_fact(lesson: memory.Lesson, project: str, disputed: bool) -> Fact:

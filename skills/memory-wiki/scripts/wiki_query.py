@@ -40,11 +40,8 @@ def _consult(vault: Vault, question: str) -> dict[str, list[str]]:
     """The paragraphs and list items of the best sections, by page. Both come best first."""
     daily = os.path.join(vault.root, "daily")
     folders = [vault.root, *([daily] if memory.inside(daily, vault.root) else [])]
-    shelves, wanted = (
-        [memory.Shelf(folder, "wiki") for folder in folders],
-        key_terms(question) or set(memory.terms(question)),
-    )
-    hits = memory.search(memory.Index(), shelves, question, 40, lambda hit: not _NAVIGATION.fullmatch(hit.title))
+    wanted = key_terms(question) or set(memory.terms(question))
+    hits = memory.search_pages(folders, question, 40, lambda hit: not _NAVIGATION.fullmatch(hit.title))
     least = max(MIN_COVERAGE * len(wanted), min(len(wanted), 2))
     pages: dict[str, list[str]] = {}
     for hit in sorted(hits, key=lambda hit: -hit.score * (0.7 if hit.path.startswith(daily + os.sep) else 1)):
