@@ -1,19 +1,12 @@
-"""Kill each writing command at its write steps and at random moments, run it again, and compare with a clean run."""
+"""The core's writing commands and the worker, killed and run again."""
 
 import json
-import random
-import re
-import time
 
 import pytest
 from faults import ANSWER, STRESS, TALK
+from kills import Trial
 from world import ago, user
 
-# Caches, logs and notes of work done, which may differ between two runs that have stored the same.
-BOOKKEEPING = re.compile(
-    r"/(cache|chores|ledger|locks|model|notices|queue|receipts|backups|state|to-flush|\.git|__pycache__)/"
-    r"|\.tmp$|\.lock$|/(cited|install\.json|format\.json|log\.md|\.gitkeep)$"
-)
 ROWS = [
     {"body": "Use tabs, not spaces.", "kind": "preference", "created": "2024-01-01"},
     {"body": "Use spaces, not tabs.", "kind": "preference", "created": "2024-02-01"},
@@ -163,68 +156,16 @@ SCENES["config"] = lambda world: world.call("config", "distill.turns", "3")
 SCENES["off"] = lambda world: world.call("off")
 
 
-class Trial:
-    def __init__(self, world, name):
-        self.world, self.clock = world, time.time() + 60  # one time for every run, so that their files can be compared
-        calls = SCENES[name](world)
-        self.calls = calls if isinstance(calls, list) else [calls]
-        self.wake()
-        self.before, self.go_back = self.stored(), world.checkpoint()
-        self.go_back()
-        self.clean = self.run_through()
-        assert self.clean.returncode == 0, self.clean
-        self.after = self.stored()
-        assert self.after != self.before or name == "reindex"
-
-    def wake(self):
-        """What any later hook does: ask for a round of the worker."""
-        if self.calls[-1]["argv"] == ["worker"]:
-            request = self.world.store / "queue/projects/shop.json"
-            request.parent.mkdir(parents=True, exist_ok=True)
-            request.write_text(json.dumps({"root": str(self.world.repo)}))
-
-    def stored(self):
-        paths = (path for folder in (self.world.home, self.world.repo) for path in folder.rglob("*"))
-        files = {f"/{path.relative_to(self.world.root)}": path for path in paths if path.is_file()}
-        return {
-            name: re.sub(rb'- updated: \S+|"recordedAt": "[^"]*"|"sessionLogAppended": \w+', b"", path.read_bytes())
-            for name, path in files.items()
-            if not BOOKKEEPING.search(name)
-        }
-
-    def run_through(self):
-        self.wake()
-        return [self.world.play(call, clock=self.clock) for call in self.calls][0]  # noqa: RUF015
-
-    def survives(self, **fault):
-        """Returns whether the fault came before the command's end."""
-        self.go_back()
-        killed = self.world.play(self.calls[0], clock=self.clock, **fault).returncode < 0
-        self.world.assert_sound()
-        assert self.before.keys() & self.after.keys() <= self.stored().keys(), fault
-        again = self.run_through()
-        assert again.returncode in (0, 2), (fault, again)  # 2: it had been done, and there is nothing left to do it to
-        assert self.stored() == self.after, fault
-        return killed
-
-
 @pytest.mark.parametrize("name", SCENES)
 def test_a_command_killed_at_a_write_step_and_run_again_stores_what_a_clean_run_does(forked, name, record_property):
-    trial = Trial(forked, name)
-    steps = range(trial.clean.steps)
-    chosen = steps if STRESS else random.Random(name).sample(steps, min(len(steps), 1 if "install" in name else 3))
-    assert chosen and all(trial.survives(kill_at_step=step) for step in chosen)
-    record_property("kills", len(chosen))
+    trial = Trial(forked, SCENES[name], changes_files=name != "reindex")
+    record_property("kills", trial.kill_at_steps(sample=1 if "install" in name else 3))
 
 
 @pytest.mark.parametrize("name", SCENES if STRESS else ["hook"])
 def test_a_command_killed_at_a_random_moment_and_run_again_stores_what_a_clean_run_does(forked, name, record_property):
-    trial, chance, kills = Trial(forked, name), random.Random(name), 0
-    longest = trial.clean.seconds
-    while kills < (-(-1000 // len(SCENES)) if STRESS else 3):
-        killed = trial.survives(kill_after=chance.uniform(0.0001, longest))
-        kills, longest = kills + killed, longest * (1 if killed else 0.9)
-    record_property("kills", kills)
+    trial = Trial(forked, SCENES[name], changes_files=name != "reindex")
+    record_property("kills", trial.kill_at_random(50 if STRESS else 3))
 
 
 def test_feedback_that_is_killed_counts_once_or_not_at_all(forked):
