@@ -54,18 +54,18 @@ __version__ = "0.1.0"
 __all__ = [
     "DAY", "ERASED", "HOSTS", "HOT_FILES", "HOT_FILE_BYTES", "KINDS", "MASK", "PACK_FOLDER", "RETRACTED", "STATES",
     "TOOLS", "WARM_FILES", "YES", "Command", "Context", "Entry", "Evidence", "Failure", "Hit", "Index", "Lesson",
-    "Option", "Project", "Receipt", "Refusal", "Report", "Session", "Store", "Tally", "Verbs", "__version__",
-    "all_projects", "ask_model", "blake3", "capture_commits", "clip", "common_terms", "confirm",
+    "Option", "Project", "Receipt", "Refusal", "Report", "Session", "Store", "Tally", "Verbs", "__version__", "agrees",
+    "all_projects", "ask_model", "batches", "blake3", "capture_commits", "clip", "common_terms", "confirm",
     "declared_tiers", "decode", "describe", "erase", "error_signatures", "find_project", "flag", "forgotten_ids",
     "frame", "git", "has_person", "home", "inside", "is_exploring", "is_past_decision", "journals", "lesson_from",
-    "list_folder", "lock", "main", "model_ready", "notify", "now", "object_schema", "option",
-    "parse_front_matter", "parse_json", "parse_time", "plural", "pool_folder", "prepare_home",
-    "read_journal", "read_json", "read_ledger", "read_lesson", "read_state", "read_text", "read_transcript",
-    "recall_error", "recall_prompt", "recall_start", "recall_tool", "register", "remember", "remove_file",
-    "render_front_matter", "render_lesson", "run_program", "runs", "same_lesson", "say", "scrub", "seconds",
-    "sections", "set_setting", "setting", "sha256", "shell_commands", "short_id", "signature",
-    "similarity", "skill_home", "slug", "stamp", "standing_rules", "take_in", "terms", "unique", "update_front_matter",
-    "walk_files", "wiki_folder", "lessons_by_project", "search_pages", "batches", "agrees", "shelves_of", "write_file", "write_json",
+    "lessons_by_project", "list_folder", "lock", "main", "model_ready", "notify", "now", "object_schema", "option",
+    "parse_front_matter", "parse_json", "parse_time", "plural", "pool_folder", "prepare_home", "read_journal",
+    "read_json", "read_ledger", "read_lesson", "read_state", "read_text", "read_transcript", "recall_error",
+    "recall_prompt", "recall_start", "recall_tool", "register", "remember", "remove_file", "render_front_matter",
+    "render_lesson", "run_program", "runs", "same_lesson", "say", "scrub", "search_pages", "seconds", "sections",
+    "set_setting", "setting", "sha256", "shell_commands", "shelves_of", "short_id", "signature", "similarity",
+    "skill_home", "slug", "stamp", "standing_rules", "take_in", "terms", "unique", "update_front_matter", "walk_files",
+    "wiki_folder", "write_file", "write_json",
 ]  # fmt: skip
 
 
