@@ -181,7 +181,7 @@ def test_an_erased_lesson_or_session_leaves_no_trace_in_anything_that_was_made(w
     edited.write_text(edited.read_text().replace("Every other field", "Each other field") + "My own remark.\n")
     shutil.copy(vault / f"{RETRIES}.md", vault / "concepts/a-copy.md")
     world.run("wiki", "rebuild", "--yes")
-    world.run("wiki", "rebuild", "--restore", "latest")
+    world.run("wiki", "restore")
     world.run("wiki", "export")
     world.run("wiki", "export", "--to", made / "bundle")
 
@@ -199,7 +199,7 @@ def test_an_erased_lesson_or_session_leaves_no_trace_in_anything_that_was_made(w
     assert any(name.startswith("concepts/") for name in traces(vault, "my own remark"))
     assert "eighth" in (made / f"bundle/okf/{RETRIES}.md").read_text()
     assert not [name for name in traces(vault, "[forgotten]") if name.endswith(".md")]
-    world.run("wiki", "lint", "--structural-only")
+    world.run("wiki", "lint", "--no-model")
 
 
 def test_the_worker_compiles_once_a_day_and_only_once_there_is_a_wiki(world):

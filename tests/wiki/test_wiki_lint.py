@@ -115,7 +115,7 @@ def test_a_contradiction_needs_a_true_quote_from_each_page_and_is_paid_for_once(
     write_pages(world.store / "wiki", files)
     quotes = {"first": "timeout is 30 seconds", "second": "timeout is 60 seconds"}
     prompts = world.model({"contradictions": [{"pair": n, **quotes} for n in range(3)]})
-    findings(world, "--structural-only")
+    findings(world, "--no-model")
     assert not prompts()
     for _ in range(2):
         (found,) = (one for one in findings(world) if one["check"] == "contradiction")

@@ -7,6 +7,7 @@ from world import ROOT
 
 sys.path.insert(0, str(ROOT / "skills/memory-wiki/scripts"))
 import wiki_text
+import wiki_words
 from wiki_merge import line_hashes, merge
 
 CLAIMS = st.lists(st.integers(0, 12), unique=True, min_size=1)
@@ -54,4 +55,4 @@ def test_no_text_makes_a_link_or_a_citation_or_hides_what_follows(text):
     ],
 )
 def test_a_gist_is_what_was_said_without_the_courtesies(said, told):
-    assert wiki_text.gist(said, 200) == told
+    assert wiki_words.gist(said, 200) == told

@@ -49,7 +49,7 @@ def test_an_answer_cites_only_pages_that_were_read_and_can_be_filed(world):
     filed = (world.store / "wiki/qa/when-does-the-limiter-trip.md").read_text()
     assert f"The limiter trips at an eighth. [[{RETRIES}]]" in filed and problems(world) == []
     unfounded = world.json("wiki", "query", "leading zeros")
-    assert len(unfounded["consulted"]) == 6 and prompts()[1].count("warehouse") == 6 and not unfounded["model"]
+    assert len(unfounded["consulted"]) == 6 and prompts()[1].count("warehouse") == 6 and not unfounded["by_model"]
 
 
 def test_update_takes_the_readme_and_only_the_new_commits_that_give_a_reason(world):
@@ -121,8 +121,8 @@ def test_rebuild_asks_before_dropping_edits_and_restore_brings_them_back(world):
     assert not re.search("My remark|PARAPHRASE", edited.read_text())
     assert json.loads((world.store / f"wiki/_archives/{archive}/archive-meta.json").read_text())["reason"] == "rebuild"
     mine.write_text(page("Mine", "Second."))
-    world.run("wiki", "rebuild", "--restore", "../..", status=2)
-    world.run("wiki", "rebuild", "--restore", archive)
+    world.run("wiki", "restore", "../..", status=2)
+    world.run("wiki", "restore", archive)
     assert edited.read_text() == before and "Second." in mine.read_text()
     world.run("wiki", "compile", "--no-model")
     assert "My remark" in edited.read_text() and traces(edited.parent, "paraphrase")
@@ -145,7 +145,7 @@ def test_link_says_what_it_opens_is_ignored_by_git_and_can_be_undone(world):
 
 def test_every_verb_is_in_the_skill_and_the_manual(world):
     verbs = set(re.findall(r"(?m)^  (\w+) ", world.run("wiki", "--help").stdout)) - {"maintain"}
-    assert len(verbs) == 10
+    assert len(verbs) == 11
     for manual in ("skills/memory-wiki/SKILL.md", "docs/wiki.md"):
         assert verbs <= set(re.findall(r"wiki (\w+)", (ROOT / manual).read_text()))
     assert len(world.run("wiki", "query", status=2).stderr.splitlines()) == 1

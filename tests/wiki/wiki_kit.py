@@ -99,4 +99,4 @@ def findings(world, *options, status=0):
 
 
 def problems(world):
-    return [one for one in findings(world, "--structural-only") if one["severity"] != "suggestion"]
+    return [one for one in findings(world, "--no-model") if one["severity"] != "suggestion"]

@@ -1,57 +1,74 @@
 """Compile memory into a linked, cited vault for Obsidian, and ask it questions."""
 
-# memory ─► facts ─► plan ─► render (with a model's checked prose) ─► merge with a person's edits ─► vault
-#                                                                     query · lint · export · archive ◄─┘
+# This file holds the verbs and what they print. The others, each as wiki_NAME.py:
+#
+#   ingest ─► passages ─► sources ─┐
+#   sessions, and the lessons ─────┴► facts ─► plan ─► render, daily ─► changes ─► merge ─► write, manifest
+#
+#   compile                runs that line, then has `model` add prose, and after an erasure has `erase` reach copies
+#   query, status, link, archive, lint (with fix and compare), export (with okf and graph)      the other verbs
+#   vault, note, book, tags, setup, state, files                 a vault, and what we keep about it
+#   text, words                                                  Markdown and plain language, with no I/O
 
 from __future__ import annotations
 
 import argparse
 import os
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
 import wiki_archive
-import wiki_compile
-import wiki_export
 import wiki_ingest
-import wiki_lint
-import wiki_query
-from wiki_compile import OURS, Compilation, Outcome, compile_vault, open_vault
+from wiki_changes import Changes
+from wiki_compare import contradictions
+from wiki_compile import Outcome, compile_vault, maintain, refresh
+from wiki_export import FORMATS, export, export_folder
 from wiki_facts import gather
-from wiki_link import set_link
-from wiki_render import listing
-from wiki_text import link
-from wiki_vault import EXPORTS, Vault, existing, locate, locked
+from wiki_fix import fix
+from wiki_link import ProjectLink
+from wiki_lint import CHECKS, SEVERITIES, Finding, lint
+from wiki_query import answer_and_file, answer_question
+from wiki_setup import OBSIDIAN_WIKI_CONFIG, adopt, existing_vault, locate, open_vault
+from wiki_state import locked
+from wiki_status import status_of
+from wiki_text import link, listing
+from wiki_vault import EXPORTS, Vault
 
 import memory
 from memory import YES, Report, Verbs, flag, option, plural
 
 NO_MODEL = flag("--no-model", "call no model")
-SHOWN_PER_CHECK = 10
+SHOWN_PER_CHECK = 10  # enough to see the pattern, and the other checks stay on the screen
 verbs = Verbs("wiki", str(__doc__))
 
 
+def _tally(counts: Mapping[str, int]) -> str:
+    return listing([f"{count:,} {what}" for what, count in counts.items() if count])
+
+
 def _compiled(outcome: Outcome, opening: str = "", **more: object) -> Report:
-    counts = [
-        f"{len(getattr(outcome, what)):,} {what}"
-        for what in ("created", "updated", "removed")
-        if getattr(outcome, what)
-    ]
-    lines = [opening, f"Pages and daily logs: {listing(counts)}." if counts else "The wiki is up to date."]
+    lines = [opening] if opening else []
+    changed = _tally({what: len(names) for what, names in outcome.changed().items()})
+    if changed:
+        lines.append(f"Pages and daily logs: {changed}.")
+    elif outcome.pages:
+        lines.append("The wiki is up to date.")
+    else:
+        lines.append("There are no pages yet. They come from sessions, `remember`, `wiki update` and `wiki ingest`.")
     if outcome.model_calls:
-        waiting = f"; {plural(outcome.awaiting_prose, 'page')} still without prose" * bool(outcome.awaiting_prose)
-        lines.append(f"{plural(outcome.model_calls, 'model call')}{waiting}.")
+        lines.append(f"{plural(outcome.model_calls, 'model call')}.")
+        if outcome.awaiting_prose:
+            lines.append(f"{plural(outcome.awaiting_prose, 'page')} still without prose.")
     lines.append(f"Start at {os.path.join(outcome.vault, 'index.md')}")
-    return Report({**more, **asdict(outcome)}, "\n".join(filter(None, lines)))
+    return Report({**more, **asdict(outcome)}, "\n".join(lines))
 
 
-@verbs.add(
-    "init", option("folder", "by default the vault in ~/.obsidian-wiki/config, or else wiki/ in the home", nargs="?")
-)
+@verbs.add("init", option("folder", f"by default the vault in {OBSIDIAN_WIKI_CONFIG}, or wiki/ in the home", nargs="?"))
 def _init(args: argparse.Namespace) -> Report:
     """Make a vault, or adopt one, and compile it with no model. The worker then compiles it daily."""
     with locked():
-        open_vault(args.folder or locate())
+        adopt(os.path.abspath(os.path.expanduser(args.folder or locate())))
     return _compiled(compile_vault(use_model=False))
 
 
@@ -59,11 +76,9 @@ def _init(args: argparse.Namespace) -> Report:
 def _compile(args: argparse.Namespace) -> Report:
     """Bring pages, daily logs and the index up to date with the memory."""
     if not args.dry_run:
-        return _compiled(compile_vault(not args.no_model))
-    outcome = Outcome(locate())
-    Compilation(Vault(outcome.vault), gather(save=False)).report(outcome)
-    changes = (("create", outcome.created), ("update", outcome.updated), ("remove", outcome.removed))
-    lines = [f"would {verb} {name}" for verb, names in changes for name in names]
+        return _compiled(compile_vault(use_model=not args.no_model))
+    outcome = Outcome.of([Changes(Vault(locate()), gather(save=False))])
+    lines = [f"would be {what}: {name}" for what, names in outcome.changed().items() for name in names]
     return Report(asdict(outcome), "\n".join(lines) or "The wiki is up to date.")
 
 
@@ -75,33 +90,12 @@ def _update(args: argparse.Namespace) -> Report:
         raise memory.Refusal(f"{project.root} is not a git repository; `wiki ingest` takes a folder's documents")
     with locked():
         open_vault()
-        synced = wiki_ingest.sync_commits(project := memory.register(project))
-        for path in memory.list_folder(project.root):
-            is_readme = os.path.basename(path).lower() in ("readme.md", "readme.rst", "readme.txt", "readme")
-            if is_readme and os.path.isfile(path) and memory.inside(path, project.root):
-                _ingest_file(path, project, strict=False)
-    since = f" since {synced['since'][:8]}" if synced["since"] else ""
-    opening = f"{project.name}: {plural(synced['commits'], 'commit')} with a reason{since}."
-    return _compiled(compile_vault(not args.no_model, "WIKI_UPDATE"), opening, **synced)
-
-
-def _ingest_file(path: str, project: memory.Project, strict: bool) -> str:
-    """A file that was named must be readable. One that was only found is passed over with a word."""
-    try:
-        source = wiki_ingest.read_source(path, project)
-    except memory.Refusal as error:
-        if strict:
-            raise
-        memory.say(f"Skipped: {error}")
-        return "skipped"
-    if not source:
-        return "unchanged"
-    with locked():
-        open_vault()
-        if source.project:
-            memory.register(project)
-        source.save()
-    return "ingested"
+        project = memory.register(project)
+        sync = wiki_ingest.sync_commits(project)
+        wiki_ingest.ingest(wiki_ingest.readmes(project), project)
+    since = f" since {sync.since[:8]}" if sync.since else ""
+    opening = f"{project.name}: {plural(sync.commits, 'commit')} with a reason{since}."
+    return _compiled(compile_vault(not args.no_model, "WIKI_UPDATE"), opening, **asdict(sync))
 
 
 @verbs.add(
@@ -113,21 +107,26 @@ def _ingest_file(path: str, project: memory.Project, strict: bool) -> str:
 def _ingest(args: argparse.Namespace) -> Report:
     """Turn documents and chat exports into reference pages."""
     if args.remove:
-        if not args.paths:
-            raise memory.Refusal("--remove needs the files or folders to take out")
-        with locked():
-            removed = wiki_ingest.remove_sources(args.paths)
-            outcome = compile_vault(use_model=False, verb="INGEST", erased=True)
-        return _compiled(outcome, f"Took out {plural(len(removed), 'source')}.", taken_out=removed)
+        return _take_out(args.paths)
     drafts = os.path.join(locate(), "_raw")
     if not args.paths and not os.path.isdir(drafts):
         raise memory.Refusal(f"name files or folders to ingest, or put drafts in {drafts}")
-    project, files = memory.find_project(), wiki_ingest.files_in(args.paths or [drafts])
-    results: dict[str, list[str]] = {"ingested": [], "unchanged": [], "skipped": []}
-    for path in files:
-        results[_ingest_file(path, project, strict=path in args.paths)].append(wiki_ingest.portable(path))
-    opening = f"Files: {listing([f'{len(paths):,} {what}' for what, paths in results.items() if paths]) or 'none'}."
-    return _compiled(compile_vault(not args.no_model, "INGEST"), opening, **results)
+    files = wiki_ingest.files_in(args.paths or [drafts])
+    intake = asdict(wiki_ingest.ingest(files, memory.find_project(), named=args.paths))
+    opening = f"Files: {_tally({what: len(paths) for what, paths in intake.items()})}."
+    return _compiled(compile_vault(not args.no_model, "INGEST"), opening, **intake)
+
+
+def _take_out(paths: Sequence[str]) -> Report:
+    if not paths:
+        raise memory.Refusal("--remove needs the files or folders to take out")
+    existing_vault()
+    with locked():
+        taken_out = wiki_ingest.remove_sources(paths)
+        outcome = compile_vault(use_model=False, verb="INGEST")  # even for none, to finish a removal that was killed
+    if not taken_out:
+        raise memory.Refusal(f"no source is at {listing(paths)}; `wiki status --json` lists the sources")
+    return _compiled(outcome, f"Took out {listing(taken_out)}.", taken_out=taken_out)
 
 
 @verbs.add(
@@ -138,145 +137,150 @@ def _ingest(args: argparse.Namespace) -> Report:
 )
 def _query(args: argparse.Namespace) -> Report:
     """Answer a question from a few pages, with citations. With no model, give the best passages."""
-    question, vault = " ".join(args.question), existing()
+    question, vault = " ".join(args.question), existing_vault()
     if args.file_back:
-        answer, filed = wiki_query.ask_and_file(question, not args.no_model)
+        answer, filed = answer_and_file(question, use_model=not args.no_model)
     else:
-        answer, filed = wiki_query.ask(vault, question, not args.no_model), ""
-    writing = answer.writing
-    lines = ["The best passages, since no model wrote an answer:"] if writing.claims and not answer.by_model else []
-    for claim in writing.claims:
+        answer, filed = answer_question(vault, question, use_model=not args.no_model), None
+    lines = ["The best passages, since no model wrote an answer:"] if answer.claims and not answer.by_model else []
+    for claim in answer.claims:
         marker = "" if claim.provenance == "extracted" else f" ({claim.provenance})"
-        lines.append(f"- {claim.text}{marker}\n  {' '.join(map(link, claim.sources))}")
-    lines += [f"Gap: {gap}" for gap in writing.gaps]
+        lines += [f"- {claim.text}{marker}", f"  {' '.join(map(link, claim.sources))}"]
+    lines += [f"Gap: {gap}" for gap in answer.gaps]
     if args.file_back:
         lines.append(f"Filed as {vault.path(filed + '.md')}" if filed else "There is no answer to file.")
-    data = {
-        "question": writing.heading, "claims": list(map(asdict, writing.claims)), "gaps": writing.gaps,
-        "consulted": list(answer.consulted), "model": answer.by_model, "filed": filed or None,
-    }  # fmt: skip
-    return Report(data, "\n".join(lines))
+    return Report({**asdict(answer), "consulted": list(answer.consulted), "filed": filed}, "\n".join(lines))
 
 
 @verbs.add(
     "lint",
     flag("--fix", "correct the index, add missing links and replace tag aliases, in any page"),
-    flag("--structural-only", "call no model"),
     flag("--all", "list every finding, suggestions too"),
+    NO_MODEL,
 )
 def _lint(args: argparse.Namespace) -> Report:
     """Check links, sources, front matter and the index; with a model, look for contradictions. Exit 1 on an error."""
-    known, fixed, unchecked = gather(save=False), {}, None
+    vault, fixed, pairs_left = existing_vault(), {}, None
     if args.fix:
         with locked():
-            fixed = wiki_lint.fix(open_vault(existing().root), known)
-    vault = existing()
-    findings = wiki_lint.lint(vault, known)
-    if not args.structural_only and memory.model_ready():
+            fixed = fix(open_vault())
+    findings = list(lint(vault, gather(save=False)))
+    if not args.no_model and memory.model_ready():
         try:
-            found, unchecked = wiki_lint.contradictions(vault)
+            found, pairs_left = contradictions(vault)
             findings += found
         except (memory.Failure, OSError) as error:
             memory.say(f"Contradictions were not checked: {error}")
-    findings.sort(key=lambda one: (list(wiki_lint.CHECKS).index(one.check), one.page, one.line))
-    totals = {level: sum(one.severity == level for one in findings) for level in wiki_lint.SEVERITIES}
-    lines, seen = [], Counter[str]()
-    for one in findings:
-        if args.all or (one.severity != "suggestion" and seen[one.check] < SHOWN_PER_CHECK):
-            lines.append(f"{one.page}.md{f':{one.line}' * bool(one.line)}: {one.severity}: {one.detail} [{one.check}]")
-            seen[one.check] += 1
-    if hidden := Counter(one.check for one in findings) - seen:
-        lines.append(f"Not shown without --all: {', '.join(f'{count:,} {check}' for check, count in hidden.items())}.")
+    findings.sort(key=lambda finding: (list(CHECKS).index(finding.check), finding.page, finding.line))
+    totals = {severity: sum(finding.severity == severity for finding in findings) for severity in SEVERITIES}
+    lines = _finding_lines(findings, everything=args.all)
     if args.fix:
-        lines.append(
-            f"Fixed: {', '.join(f'{count:,} {check}' for check, count in fixed.items() if count) or 'nothing'}."
-        )
-    if unchecked:
-        lines.append(f"{plural(unchecked, 'pair')} of similar pages still to compare; each run takes the next few.")
-    lines.append(f"{plural(len(vault.pages), 'page')}: {listing([plural(n, level) for level, n in totals.items()])}.")
-    rows = [{**asdict(one), "severity": one.severity} for one in findings]
-    data = {"pages": len(vault.pages), **{f"{level}s": n for level, n in totals.items()}, "findings": rows}
-    return Report({**data, "fixed": fixed, "pairs_left": unchecked}, "\n".join(lines), int(totals["error"] > 0))
+        lines.append(f"Fixed: {_tally(fixed) or 'nothing'}.")
+    if pairs_left:
+        lines.append(f"{plural(pairs_left, 'pair')} of similar pages still to compare; each run takes the next few.")
+    counted = listing([plural(count, severity) for severity, count in totals.items()])
+    lines.append(f"{plural(len(vault.pages), 'page')}: {counted}.")
+    data = {
+        "pages": len(vault.pages),
+        **{f"{severity}s": count for severity, count in totals.items()},
+        "findings": [{**asdict(finding), "severity": finding.severity} for finding in findings],
+        "fixed": fixed,
+        "pairs_left": pairs_left,
+    }
+    return Report(data, "\n".join(lines), status=1 if totals["error"] else 0)
+
+
+def _finding_lines(findings: Sequence[Finding], everything: bool) -> list[str]:
+    lines = []
+    shown, hidden = Counter[str](), Counter[str]()
+    for finding in findings:
+        if everything or (finding.severity != "suggestion" and shown[finding.check] < SHOWN_PER_CHECK):
+            place = f"{finding.page}.md:{finding.line}" if finding.line else f"{finding.page}.md"
+            lines.append(f"{place}: {finding.severity}: {finding.detail} [{finding.check}]")
+            shown[finding.check] += 1
+        else:
+            hidden[finding.check] += 1
+    if hidden:
+        lines.append(f"Not shown without --all: {_tally(hidden)}.")
+    return lines
 
 
 @verbs.add("status")
 def _status(args: argparse.Namespace) -> Report:
     """Show what the vault holds, which sources have changed since it was compiled, and its archives."""
-    vault, known = existing(), gather(save=False)
-    compilation, outcome = Compilation(vault, known), Outcome(vault.root, pages=len(vault.pages))
-    compilation.report(outcome)
-    before = {k: row for k, row in wiki_compile.read_manifest(vault)["sources"].items() if k.startswith(OURS)}
-    sources = dict.fromkeys(before, "deleted")
-    for name, row in compilation.manifest_sources().items():
-        same = before.get(name, {}).get("content_hash") == row["content_hash"]
-        sources[name] = "unchanged" if same else "modified" if name in before else "new"
-    files = {source.path: source.change for source in known.sources if source.type != "commits"}
-    sources = {**{name.removeprefix(OURS): change for name, change in sources.items()}, **files}
-    edited = [note.name for note in compilation.ours.values() if vault.is_edited(note)]
-    hubs = [name for name, _ in wiki_lint.inbound(vault).most_common(5)]
-    pending, archives = len(outcome.created + outcome.updated + outcome.removed), wiki_archive.archives(vault)
-    days = sum(note.kind == "daily" for note in vault.notes.values())
-    ours = sum(note.kind == "page" for note in compilation.ours.values())
+    known = gather(save=False)
+    status = status_of(existing_vault(), known)
+    pages = f"{status.pages:,} ({status.compiled:,} compiled, {len(status.edited):,} edited)"
+    pending = f"`wiki compile` would change {plural(status.pending, 'file')}"
     rows = {
-        "Vault": vault.root,
-        "Pages": f"{outcome.pages:,} ({ours:,} compiled, {len(edited):,} edited), and {plural(days, 'daily log')}",
-        "Sources": listing([f"{count:,} {change}" for change, count in Counter(sources.values()).most_common()]),
-        "Prose": f"{plural(outcome.awaiting_prose, 'page')} waiting" if memory.model_ready() else "no model to ask",
-        "Most linked": ", ".join(hubs),
-        "Archives": ", ".join(archives),
-        "To ingest": ", ".join(path for path, change in files.items() if change == "modified"),
-        "Next": f"`wiki compile` would change {plural(pending, 'file')}" if pending else "nothing to compile",
+        "Vault": status.vault,
+        "Pages": f"{pages}, and {plural(status.daily_logs, 'daily log')}",
+        "Sources": _tally(dict(Counter(status.sources.values()).most_common())),
+        "Prose": f"{plural(status.awaiting_prose, 'page')} waiting" if memory.model_ready() else "no model to ask",
+        "Most linked": ", ".join(status.hubs),
+        "Archives": ", ".join(status.archives),
+        "To ingest": ", ".join(path for path in known.files if status.sources[path] == "modified"),
+        "Next": pending if status.pending else "nothing to compile",
     }
-    data = {
-        "vault": vault.root, "pages": outcome.pages, "compiled": ours, "edited": edited, "daily_logs": days,
-        "sources": sources, "pending": pending, "awaiting_prose": outcome.awaiting_prose, "hubs": hubs,
-        "archives": archives,
-    }  # fmt: skip
-    return Report(data, "\n".join(f"{label:<12} {text}" for label, text in rows.items() if text))
+    return Report(asdict(status), "\n".join(f"{label:<12} {text}" for label, text in rows.items() if text))
 
 
-@verbs.add("rebuild", option("--restore", "a name from `status`, or `latest`", metavar="ARCHIVE"), NO_MODEL, YES)
+@verbs.add("rebuild", NO_MODEL, YES)
 def _rebuild(args: argparse.Namespace) -> Report:
-    """Archive the vault, then compile it afresh or put an archive back."""
-    existing()
-    if args.restore:
-        name, before = wiki_archive.restore(args.restore)
-        return Report(
-            {"restored": name, "archive": before}, f"Restored {name}. What it replaced is archived as {before}."
-        )
-    name, outcome = wiki_archive.rebuild(not args.no_model, args.yes)
-    return _compiled(outcome, f"Archived first; `wiki rebuild --restore {name}` goes back.", archive=name)
+    """Archive the vault, then compile it afresh, without your edits to compiled pages or a model's earlier prose."""
+    edited = existing_vault().edited()
+    if edited:
+        memory.say(f"Your edits to {plural(len(edited), 'compiled page')} would be left only in the archive.")
+        memory.confirm("Rebuild all the same?", args.yes)
+    name, outcome = wiki_archive.rebuild(use_model=not args.no_model)
+    return _compiled(outcome, f"Archived first; `wiki restore {name}` goes back.", archive=name)
+
+
+@verbs.add("restore", option("archive", "a name from `wiki status`; by default that of the last rebuild", nargs="?"))
+def _restore(args: argparse.Namespace) -> Report:
+    """Archive the vault, then put back the compiled pages of an earlier archive."""
+    vault = existing_vault()
+    name = args.archive or wiki_archive.last_rebuild(vault)
+    replaced = wiki_archive.restore(name)
+    text = f"Restored {name}. What it replaced is archived; `wiki restore {replaced}` goes back."
+    return Report({"restored": name, "archive": replaced}, text)
 
 
 @verbs.add("link", flag("--remove", "take the link and the line away again"), YES)
 def _link(args: argparse.Namespace) -> Report:
     """Give this project a git-ignored `wiki` link and a line in AGENTS.md. That opens the whole vault to its agents."""
-    root = existing().root
-    path = set_link(memory.find_project(), root, not args.remove, args.yes)
-    text = f"Removed {path} and its line in AGENTS.md." if args.remove else f"Linked {path}, and named it in AGENTS.md."
-    return Report({"link": path, "vault": root, "linked": not args.remove}, text)
+    project = memory.find_project()
+    way_in = ProjectLink.of(project, existing_vault().root)
+    if args.remove:
+        way_in.remove()
+        text = f"Removed {way_in.path} and its line in AGENTS.md."
+    else:
+        memory.say(f"This opens the whole vault, with every project's pages, to any agent in {project.root}.")
+        memory.confirm("Link it?", args.yes)
+        way_in.add()
+        text = f"Linked {way_in.path}, and named it in AGENTS.md."
+    return Report({"link": way_in.path, "vault": way_in.vault, "linked": not args.remove}, text)
 
 
 @verbs.add(
     "export",
     option("--to", f"by default {EXPORTS}/ in the vault", metavar="FOLDER"),
-    option("--format", "may be repeated; by default all", action="append", choices=wiki_export.FORMATS),
+    option("--format", "may be repeated; by default all", action="append", choices=FORMATS),
 )
 def _export(args: argparse.Namespace) -> Report:
     """Write an Open Knowledge Format bundle, and the graph as JSON, GraphML, Cypher and an offline page."""
-    root = existing().root
-    folder = os.path.abspath(os.path.expanduser(args.to or os.path.join(root, EXPORTS)))
+    folder = export_folder(existing_vault(), args.to)
     with locked():
-        compile_vault(use_model=False)
-        files = wiki_export.export(Vault(root), gather(), folder, args.format or list(wiki_export.FORMATS))
-    names = memory.unique(name.partition("/")[0] + "/" * ("/" in name) for name in files)
+        current = refresh()
+        files = export(current.vault, current.known, folder, args.format or FORMATS)
+    names = memory.unique("okf/" if name.startswith("okf/") else name for name in files)
     return Report({"folder": folder, "files": files}, f"Wrote {listing(names)} in {folder}")
 
 
 @verbs.add("maintain")
 def _maintain(args: argparse.Namespace) -> Report:
     """What the worker runs: drop what has been erased, and compile once a day."""
-    wiki_compile.maintain()
+    maintain()
     return Report({}, "")
 
 

@@ -1,15 +1,20 @@
-"""Snapshots of a vault, and starting again from the memory."""
+"""Snapshots of a vault: starting again from the memory, and going back."""
 
 from __future__ import annotations
 
 import os
 import shutil
 import time
-from itertools import count
+from dataclasses import replace
 from pathlib import Path
 
-from wiki_compile import Outcome, compile_vault, open_vault, read_manifest, write_index, write_manifest
-from wiki_vault import ARCHIVES, BOOK, MANIFEST, UNFINISHED, Vault, locked
+from wiki_book import BOOK
+from wiki_compile import Outcome, add_prose, refresh
+from wiki_manifest import MANIFEST, read_manifest, write_manifest
+from wiki_setup import open_vault
+from wiki_state import locked
+from wiki_vault import ARCHIVES, UNFINISHED, Vault
+from wiki_write import settle_book, write_index
 
 import memory
 
@@ -22,65 +27,73 @@ def archives(vault: Vault) -> list[str]:
     return [os.path.basename(path) for path in folders if os.path.isfile(os.path.join(path, BOOK))]
 
 
-def archive(vault: Vault, reason: str) -> str:
+def _new_name(vault: Vault) -> str:
+    moment = time.time()
+    while True:
+        name = memory.now(moment).replace(":", "-")
+        if not os.path.lexists(vault.path(f"{ARCHIVES}/{name}")):
+            return name
+        moment += 1
+
+
+def _archive(vault: Vault, reason: str) -> str:
     """Copy every note and the bookkeeping. The copy gets its name only once it is whole."""
-    names = (memory.now(time.time() + later).replace(":", "-") for later in count())
-    name = next(name for name in names if not os.path.lexists(vault.path(f"{ARCHIVES}/{name}")))
-    draft = vault.path(UNFINISHED)
-    shutil.rmtree(draft, ignore_errors=True)
+    name, unfinished = _new_name(vault), vault.path(UNFINISHED)
+    shutil.rmtree(unfinished, ignore_errors=True)
     for path in [*(note.path for note in vault.notes.values()), vault.path(BOOK), vault.path(MANIFEST)]:
         if os.path.isfile(path):
-            memory.write_file(os.path.join(draft, os.path.relpath(path, vault.root)), Path(path).read_bytes())
+            memory.write_file(os.path.join(unfinished, os.path.relpath(path, vault.root)), Path(path).read_bytes())
     meta = {"archived_at": memory.now(), "reason": reason, "total_pages": len(vault.pages)}
-    memory.write_json(os.path.join(draft, META), meta)
-    os.rename(draft, vault.path(f"{ARCHIVES}/{name}"))
+    memory.write_json(os.path.join(unfinished, META), meta)
+    os.rename(unfinished, vault.path(f"{ARCHIVES}/{name}"))
     vault.log("ARCHIVE", reason=reason, pages=len(vault.pages), destination=f"{ARCHIVES}/{name}")
     return name
 
 
-def _clear(vault: Vault) -> None:
-    for note in list(vault.notes.values()):
-        if note.kind != "index" and vault.revision(note):
-            vault.remove(note)
-
-
-def rebuild(use_model: bool, yes: bool) -> tuple[str, Outcome]:
-    """Archive, drop the compiled pages and their prose, and compile again. Other pages and filed answers stay."""
+def rebuild(use_model: bool) -> tuple[str, Outcome]:
+    """Archive, then compile with no edits and no earlier prose. Other pages and filed answers stay."""
     with locked():
         vault = open_vault()
-    if edited := sum(note.kind != "index" and vault.is_edited(note) for note in vault.notes.values()):
-        memory.say(f"Your edits to {memory.plural(edited, 'compiled page')} would be left only in the archive.")
-        memory.confirm("Rebuild all the same?", yes)
-    with locked():
-        vault = open_vault()
-        name = archive(vault, "rebuild")
-        _clear(vault)
+        manifest = read_manifest(vault)
+        name = _archive(vault, "rebuild")
         vault.book.prose.clear()
         vault.save_book()
-        write_manifest(vault, stats={**read_manifest(vault)["stats"], "last_full_rebuild": memory.now()})
-    return name, compile_vault(use_model, "REBUILD")
+        write_manifest(vault, replace(manifest, stats={**manifest.stats, "last_full_rebuild": memory.now()}))
+        plain = refresh("REBUILD", keep_edits=False)
+    return name, add_prose(plain) if use_model else Outcome.of([plain])
 
 
-def restore(name: str) -> tuple[str, str]:
-    """Put back an archive's compiled pages, and others that are missing. Returns it, and the archive made first."""
+def last_rebuild(vault: Vault) -> str:
+    """The archive that the last rebuild made."""
+    for name in reversed(archives(vault)):
+        if memory.read_state(vault.path(f"{ARCHIVES}/{name}/{META}")).get("reason") == "rebuild":
+            return name
+    raise memory.Refusal("there is no rebuild to go back on; `wiki status` lists the archives")
+
+
+def restore(name: str) -> str:
+    """Put back an archive's compiled pages, and others that are missing. Returns the archive that was made first."""
     with locked():
         vault = open_vault()
-        known = archives(vault)
-        name = known[-1] if name == "latest" and known else name
-        if name not in known:
+        if name not in archives(vault):
             raise memory.Refusal(f"there is no archive {memory.clip(name, 60)!r}; `wiki status` lists them")
         saved = Vault(vault.path(f"{ARCHIVES}/{name}"))
-        book, manifest = saved.book, read_manifest(saved)
-        before = archive(vault, "restore")
-        _clear(vault)
+        book, manifest = saved.book, replace(read_manifest(vault), stats=read_manifest(saved).stats)
+        replaced = _archive(vault, "restore")
+        ours = {note.name: note for note in vault.compiled().values()}
         vault.book.revisions.update(book.revisions)
-        vault.book.prose, vault.book.answers = book.prose, {**vault.book.answers, **book.answers}
+        vault.book.answers.update(book.answers)
+        vault.book.prose = book.prose
         vault.save_book()
         for note in saved.notes.values():
-            if note.name == "index" or not os.path.lexists(vault.path(note.name + ".md")):
-                memory.write_file(vault.path(note.name + ".md"), Path(note.path).read_bytes())
-        write_manifest(vault, stats=manifest["stats"])
+            path = vault.path(os.path.relpath(note.path, saved.root))
+            if note.name == "index" or note.name in ours or not os.path.lexists(path):
+                memory.write_file(path, Path(note.path).read_bytes())
+        for later in ours.keys() - saved.notes.keys():
+            vault.remove(ours[later])
+        write_manifest(vault, manifest)
         vault = Vault(vault.root)
         write_index(vault)
+        settle_book(vault)
         vault.log("RESTORE", source=f"{ARCHIVES}/{name}", pages=len(saved.pages))
-    return name, before
+    return replaced

@@ -9,9 +9,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from wiki_ingest import Source, stored_sources
-from wiki_sessions import MAX_ENTITIES, Sitting, entities_in, local, read_sittings
-from wiki_text import digest, page_slug
+from wiki_sessions import MAX_ENTITIES, Sitting, local, read_sittings
+from wiki_sources import Passage, Source, stored_sources
+from wiki_state import forgotten_mark
+from wiki_text import CITATION, capitalised, digest, page_slug
+from wiki_words import entities_in
 
 import memory
 
@@ -40,17 +42,28 @@ class Fact:
     def hash(self) -> str:
         return digest(self.id, self.title, self.heading, self.text)
 
+    @property
+    def day(self) -> str:
+        return local(self.at)
+
+    @property
+    def said_in(self) -> list[tuple[str, str]]:
+        """The session and local day of each quote that a lesson rests on."""
+        if not self.lesson:
+            return []
+        return [(evidence.session, local(evidence.at or self.at)) for evidence in self.lesson.evidence]
+
 
 @dataclass
 class Knowledge:
     """What the memory holds at one moment."""
 
-    projects: dict[str, memory.Project] = field(default_factory=dict)
+    projects: dict[str, memory.Project]
+    forgotten: str  # the `forgotten_mark`
+    sources: list[Source]
+    journals: dict[str, int] = field(default_factory=dict)  # the size of each
     facts: list[Fact] = field(default_factory=list)  # oldest first
     retired: list[Fact] = field(default_factory=list)  # superseded, archived, expired, or of a project that is off
-    sources: list[Source] = field(default_factory=list)
-    journals: dict[str, int] = field(default_factory=dict)  # the size of each
-    forgotten: str = ""
 
     @cached_property
     def hashes(self) -> set[str]:
@@ -59,105 +72,163 @@ class Knowledge:
 
     @cached_property
     def ids(self) -> set[str]:
-        lessons = (fact.lesson for fact in self.facts + self.retired if fact.lesson)
-        former = {lesson_id(known) for lesson in lessons for known in lesson.former_ids}
-        return {fact.id for fact in self.facts + self.retired} | former
+        ids = set()
+        for fact in self.facts + self.retired:
+            ids.add(fact.id)
+            if fact.lesson:
+                ids.update(map(_lesson_id, fact.lesson.former_ids))
+        return ids
 
     @cached_property
     def folders(self) -> dict[str, str]:
         """Each project's folder in the vault. Of two namesakes, the one that came later goes by its key."""
         names: dict[str, str] = {}
         for key, project in self.projects.items():
-            names[key] = key if page_slug(project.name) in names.values() else page_slug(project.name)
+            name = page_slug(project.name)
+            names[key] = key if name in names.values() else name
         return names
 
+    @cached_property
+    def files(self) -> dict[str, Source]:
+        """The documents and chat exports, by path."""
+        return {source.path: source for source in self.sources if source.type != "commits"}
 
-def lesson_id(full: str) -> str:
-    return f"lesson-{memory.short_id(full)}"
+    def place(self, project: str) -> str:
+        return self.projects[project].name if project else "every project"
+
+    def cites_erased(self, line: str) -> bool:
+        return any(label.startswith(("lesson", "session")) and label not in self.ids for label in cited_facts(line))
 
 
-def forgotten_mark() -> str:
-    return digest(*sorted(memory.forgotten_ids()))
+def cited_facts(text: str) -> list[str]:
+    return [label for label in CITATION.findall(text) if FACT_ID.fullmatch(label)]
 
 
-def gather(save: bool = True) -> Knowledge:
-    """Read the whole memory, apart from what others have put in a pool. With `save=False` a read-only home will do."""
-    known = Knowledge({project.key: project for project in memory.all_projects()}, forgotten=forgotten_mark())
-    known.sources = stored_sources()
-    facts = [fact for source in known.sources for fact in _source_facts(source, known)]
-    for project in known.projects.values():
+def gather(save: bool) -> Knowledge:
+    """Read the whole memory, apart from what others have put in a pool. Without `save`, a read-only home will do."""
+    known = Knowledge({project.key: project for project in memory.all_projects()}, forgotten_mark(), stored_sources())
+    facts: list[Fact] = []
+    for source in known.sources:
+        key = source.project if source.project in known.projects else ""
+        to_fact = _commit_fact if source.type == "commits" else _passage_fact
+        facts += [to_fact(passage, source, key) for passage in source.passages]
+    for key, project in known.projects.items():
         for path, sittings in read_sittings(project, save).items():
             known.journals[os.path.relpath(path, memory.home())] = os.path.getsize(path)
-            facts += [_sitting_fact(sitting, project, os.path.basename(path)) for sitting in sittings]
-    lessons = list(_lesson_facts(known))
+            facts += [_sitting_fact(sitting, key, os.path.basename(path)) for sitting in sittings]
+    for key, lessons in memory.lessons_by_project(known.projects.values(), memory.STATES).items():
+        for fact, in_force in _lesson_facts(lessons, key):
+            if in_force:
+                facts.append(fact)
+            else:
+                known.retired.append(fact)
     off = {key for key, project in known.projects.items() if project.enabled is False}
-    for fact, in_force in [*((fact, True) for fact in facts), *lessons]:
-        (known.facts if in_force and fact.project not in off else known.retired).append(fact)
-    known.facts.sort(key=lambda fact: fact.at)
+    known.retired += [fact for fact in facts if fact.project in off]
+    known.facts = sorted((fact for fact in facts if fact.project not in off), key=lambda fact: fact.at)
     return known
 
 
-def _lesson_facts(known: Knowledge) -> Iterator[tuple[Fact, bool]]:
-    """Each lesson, with whether it is in force. A team's lesson cannot replace the person's own."""
+def _lesson_id(full: str) -> str:
+    return f"lesson-{memory.short_id(full)}"
+
+
+def _lesson_facts(stored: Sequence[memory.Lesson], project: str) -> Iterator[tuple[Fact, bool]]:
+    """Each lesson once, with whether it is in force. A team's lesson cannot replace the person's own."""
     forgotten, now = memory.forgotten_ids(), memory.now()
-    for key, group in memory.lessons_by_project(known.projects.values(), memory.STATES).items():
-        lessons = [lesson for lesson in group if lesson.scope != "pool" and forgotten.isdisjoint(lesson.ids)]
-        active = {lesson.id for lesson in lessons if lesson.state == "active"}
-        successors = defaultdict(list)
-        for lesson in lessons:
-            for older in lesson.supersedes if lesson.state != "archived" else ():
+    lessons = [lesson for lesson in stored if lesson.scope != "pool" and forgotten.isdisjoint(lesson.ids)]
+    active = {lesson.id: lesson for lesson in lessons if lesson.state == "active"}
+    inactive = {lesson.id: lesson for lesson in lessons if lesson.state != "active"}
+    successors = defaultdict(list)
+    for lesson in lessons:
+        if lesson.state != "archived":
+            for older in lesson.supersedes:
                 successors[older].append(lesson)
-        for lesson in {one.id: one for one in sorted(lessons, key=lambda one: one.state == "active")}.values():
-            newer = (one for older in lesson.ids for one in successors[older] if one.id != lesson.id)
-            replaced = any(one.is_own or not lesson.is_own for one in newer)
-            in_force = lesson.state == "active" and not replaced and not "" < lesson.expires <= now
-            yield _lesson_fact(lesson, key, disputed=not active.isdisjoint(lesson.conflicts)), in_force
+    for lesson in {**inactive, **active}.values():
+        newer = [other for known_as in lesson.ids for other in successors[known_as] if other.id != lesson.id]
+        replaced = any(other.is_own or not lesson.is_own for other in newer)
+        expired = bool(lesson.expires) and lesson.expires <= now
+        disputed = any(other in active for other in lesson.conflicts)
+        yield _lesson_fact(lesson, project, disputed), lesson.state == "active" and not replaced and not expired
+
+
+def _origin(lesson: memory.Lesson) -> tuple[str, str]:
+    """Where a lesson came from, and the provenance that follows."""
+    if lesson.scope == "team":
+        return "shared by the team", "extracted"
+    if lesson.from_person:
+        return "from you", "extracted"
+    if any(evidence.by == "tool" for evidence in lesson.evidence):
+        return "seen in a command's output", "extracted"
+    return "noted by an agent", "inferred"
 
 
 def _lesson_fact(lesson: memory.Lesson, project: str, disputed: bool) -> Fact:
-    observed = any(evidence.by == "tool" for evidence in lesson.evidence)
-    if lesson.scope == "team":
-        origin = "shared by the team"
-    else:
-        origin = "from you" if lesson.from_person else "seen in a command's output" if observed else "noted by an agent"
+    origin, provenance = _origin(lesson)
     programs = [words[0] for line in (*lesson.commands, *lesson.fix) for words in memory.shell_commands(line)]
-    named = [*entities_in(" ".join(lesson.files)), *(name for name in programs if name in memory.TOOLS)]
+    tools = [name for name in programs if name in memory.TOOLS]
     return Fact(
-        lesson_id(lesson.id), lesson.kind, project, lesson.title, lesson.body, lesson.updated, lesson_id(lesson.id),
-        f"{lesson.kind.replace('-', ' ').capitalize()} {origin}",
-        "ambiguous" if disputed else "inferred" if origin == "noted by an agent" else "extracted",
-        memory.unique(map(page_slug, lesson.tags + lesson.keywords)),
-        memory.unique([*named, *entities_in(lesson.text)])[:MAX_ENTITIES], lesson=lesson,
-    )  # fmt: skip
+        id=_lesson_id(lesson.id),
+        kind=lesson.kind,
+        project=project,
+        title=lesson.title,
+        text=lesson.body,
+        at=lesson.updated,
+        source=_lesson_id(lesson.id),
+        origin=f"{lesson.kind.replace('-', ' ').capitalize()} {origin}",
+        provenance="ambiguous" if disputed else provenance,
+        tags=memory.unique(map(page_slug, lesson.tags + lesson.keywords)),
+        entities=memory.unique(entities_in(" ".join(lesson.files)) + tools + entities_in(lesson.text))[:MAX_ENTITIES],
+        lesson=lesson,
+    )
 
 
-def _sitting_fact(sitting: Sitting, project: memory.Project, journal: str) -> Fact:
-    source, short = f"journal/{project.key}/{journal}", sitting.key[:8].lower()
+def _sitting_fact(sitting: Sitting, project: str, journal: str) -> Fact:
     if sitting.progress:
-        title, text, origin = local(sitting.at, "%Y-%m-%d %H:%M"), sitting.progress, "Progress event"
-        return Fact(
-            f"progress-{short}", "progress", project.key, title, text, sitting.at, source, origin, sitting=sitting
-        )
-    text = "\n".join([*(said for exchange in sitting.exchanges for said in exchange), *sitting.edited])
+        kind, origin = "progress", "Progress event"
+        title, text = local(sitting.at, "%Y-%m-%d %H:%M"), sitting.progress
+    else:
+        kind, origin = "session", f"{sitting.host.capitalize()} session {sitting.session[:8]}"
+        title, text = sitting.title, "\n".join(sitting.said + sitting.edited)
     return Fact(
-        f"session-{short}", "session", project.key, sitting.title, text, sitting.at, source,
-        f"{sitting.host.capitalize()} session {sitting.session[:8]}", entities=sitting.entities, sitting=sitting,
-    )  # fmt: skip
+        id=f"{kind}-{sitting.key[:8].lower()}",
+        kind=kind,
+        project=project,
+        title=title,
+        text=text,
+        at=sitting.at,
+        source=f"journal/{project}/{journal}",
+        origin=origin,
+        entities=sitting.entities,
+        sitting=sitting,
+    )
 
 
-def _source_facts(source: Source, known: Knowledge) -> Iterator[Fact]:
-    project = source.project if source.project in known.projects else ""
-    for passage in source.passages:
-        if source.type == "commits":
-            title = re.sub(_COMMIT_FRILLS, "", passage.title)
-            body = passage.text.removeprefix(f"* {title}\n").strip()
-            entities = entities_in(f"{title}\n{passage.text}")[:MAX_ENTITIES]
-            title = title[:1].upper() + title[1:] if title.partition(" ")[0].isalpha() else title
-            id_, origin = f"commit-{passage.heading[:8]}", "Commit message"
-            yield Fact(id_, "commit", project, title, body, passage.at, source.path, origin, entities=entities)
-        else:
-            id_ = "passage-" + digest(source.path, passage.title, passage.heading, passage.text, length=8)
-            yield Fact(
-                id_, source.type, project, passage.title, passage.text, passage.at, source.path, source.path,
-                entities=entities_in(passage.text)[:MAX_ENTITIES], heading=passage.heading,
-            )  # fmt: skip
+def _commit_fact(passage: Passage, source: Source, project: str) -> Fact:
+    subject = re.sub(_COMMIT_FRILLS, "", passage.title)
+    opens_with_a_word = subject.partition(" ")[0].isalpha()
+    return Fact(
+        id=f"commit-{passage.heading[:8]}",
+        kind="commit",
+        project=project,
+        title=capitalised(subject) if opens_with_a_word else subject,
+        text=passage.text.removeprefix(f"* {subject}\n").strip(),  # a squashed merge repeats its subject
+        at=passage.at,
+        source=source.path,
+        origin="Commit message",
+        entities=entities_in(f"{subject}\n{passage.text}")[:MAX_ENTITIES],
+    )
+
+
+def _passage_fact(passage: Passage, source: Source, project: str) -> Fact:
+    return Fact(
+        id="passage-" + digest(source.path, passage.title, passage.heading, passage.text, length=8),
+        kind=source.type,
+        project=project,
+        title=passage.title,
+        text=passage.text,
+        at=passage.at,
+        source=source.path,
+        origin=source.path,
+        entities=entities_in(passage.text)[:MAX_ENTITIES],
+        heading=passage.heading,
+    )

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+from dataclasses import dataclass
 
-from wiki_vault import write_like
+from wiki_files import write_like
 
 import memory
 
@@ -12,41 +13,60 @@ POINTER = "If `./wiki/index.md` exists, it lists a wiki of past decisions and le
 IGNORED = "/wiki"
 
 
-def _set_line(path: str, line: str, present: bool) -> None:
-    lines = memory.read_text(path).removesuffix("\n").split("\n") if os.path.exists(path) else []
-    if (line in lines) == present:
+@dataclass(frozen=True)
+class ProjectLink:
+    vault: str
+    path: str
+    instructions: str
+    exclude: str  # git's list of what this clone ignores; outside git, nothing
+
+    @classmethod
+    def of(cls, project: memory.Project, vault: str) -> ProjectLink:
+        path, instructions = os.path.join(project.root, "wiki"), os.path.join(project.root, "AGENTS.md")
+        if os.path.lexists(path) and os.path.realpath(path) != os.path.realpath(vault):
+            raise memory.Refusal(f"{path} exists and is not a link to the vault; move it away first")
+        if memory.inside(project.root, vault) or memory.inside(vault, project.root):
+            raise memory.Refusal("the vault and this project lie inside one another, so there is nothing to link")
+        if not memory.inside(instructions, project.root):
+            raise memory.Refusal(f"{instructions} leads outside the project; replace the link with a file")
+        exclude = memory.git(project.root, "rev-parse", "--git-path", "info/exclude").strip()
+        if exclude:
+            exclude = os.path.join(project.root, exclude)
+        elif project.git_dir:
+            raise memory.Failure("git cannot read this repository, so the link cannot be ignored; check `git status`")
+        return cls(vault, path, os.path.realpath(instructions), exclude)
+
+    def add(self) -> None:
+        """Git ignores the link for as long as it exists."""
+        if self.exclude:
+            _add_line(self.exclude, IGNORED, after="\n")
+        _add_line(self.instructions, POINTER, after="\n\n")
+        if not os.path.lexists(self.path):
+            os.symlink(self.vault, self.path, target_is_directory=True)
+
+    def remove(self) -> None:
+        memory.remove_file(self.path)
+        _remove_line(self.instructions, POINTER)
+        if self.exclude:
+            _remove_line(self.exclude, IGNORED)
+
+
+def _read(path: str) -> str:
+    return memory.read_text(path).rstrip("\n") if os.path.exists(path) else ""
+
+
+def _add_line(path: str, line: str, after: str) -> None:
+    text = _read(path)
+    if line not in text.split("\n"):
+        write_like(path, f"{text}{after}{line}\n" if text else f"{line}\n")
+
+
+def _remove_line(path: str, line: str) -> None:
+    lines = _read(path).split("\n")
+    if line not in lines:
         return
-    kept = (
-        [*lines, *[""] * (line == POINTER and any(lines)), line] if present else [one for one in lines if one != line]
-    )
-    if any(kept):
-        write_like(path, "\n".join(kept).rstrip("\n") + "\n")
+    text = "\n".join(other for other in lines if other != line).rstrip("\n")
+    if text:
+        write_like(path, text + "\n")
     else:
         memory.remove_file(path)
-
-
-def set_link(project: memory.Project, root: str, present: bool, yes: bool) -> str:
-    """Make or remove the link, and return its path."""
-    link, instructions = os.path.join(project.root, "wiki"), os.path.join(project.root, "AGENTS.md")
-    if os.path.lexists(link) and os.path.realpath(link) != os.path.realpath(root):
-        raise memory.Refusal(f"{link} exists and is not a link to the vault; move it away first")
-    if memory.inside(project.root, root) or memory.inside(root, project.root):
-        raise memory.Refusal("the vault and this project lie inside one another, so there is nothing to link")
-    if not memory.inside(instructions, project.root):
-        raise memory.Refusal(f"{instructions} leads outside the project; replace the link with a file")
-    if present:
-        memory.say(
-            f"This opens the whole vault, with every project's pages and daily logs, to any agent in {project.root}."
-        )
-        memory.confirm("Link it?", yes)
-    exclude = memory.git(project.root, "rev-parse", "--git-path", "info/exclude").strip()
-    if project.git_dir and not exclude:
-        raise memory.Failure("git cannot read this repository, so the link could not be ignored; check `git status`")
-    if not present:
-        memory.remove_file(link)
-    if exclude:
-        _set_line(os.path.join(project.root, exclude), IGNORED, present)
-    if present and not os.path.lexists(link):
-        os.symlink(root, link, target_is_directory=True)
-    _set_line(os.path.realpath(instructions), POINTER, present)
-    return link

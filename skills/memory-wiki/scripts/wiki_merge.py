@@ -1,12 +1,13 @@
 """A three-way merge of what was compiled last time, what a person made of it, and what is compiled now.
 
-Of the last compile only a hash of each line is kept, so the bookkeeping never holds a forgotten lesson's words.
+Of the last compile, the `base`, only a hash of each line is kept, so the book never holds a forgotten lesson's words.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 
 from wiki_text import digest
@@ -17,59 +18,92 @@ COMPUTED = ("sources", "provenance", "updated")  # fields that follow from the c
 WORDED = ("title", "summary", "question", "tags")  # fields of ours in which `forget --hard` may have blanked a phrase
 DISTINCT = 20  # characters from which a line is no fence, heading or blank that a person may have written as well
 
+Unwanted = Callable[[str], bool]  # says of a line that a person wrote whether it has to go all the same
+
+
+def _line_hash(line: str) -> str:
+    return digest(line.rstrip(), length=8)
+
 
 def line_hashes(text: str) -> list[str]:
-    return [digest(line.rstrip(), length=8) for line in text.split("\n")]
+    return [_line_hash(line) for line in text.split("\n")]
 
 
-def merge(base: Sequence[str], current: str, compiled: str, unwanted: Callable[[str], object]) -> str:
-    """The compiled text with the person's changes, apart from those of their lines that are `unwanted`."""
-    (rule,) = line_hashes("---")
-    head = base.index(rule, 1) + 1 if base and base[0] == rule else 0
+def merge(base: Sequence[str], current: str, compiled: str, unwanted: Unwanted) -> str:
+    """The compiled text with the person's changes."""
     try:
         theirs, their_body = memory.parse_front_matter(current)
     except memory.Refusal:  # broken by hand: lines are all that there is to go by
         return _merge_lines(base, current, compiled, unwanted)
     ours, our_body = memory.parse_front_matter(compiled)
-    body = _merge_lines(base[head:], their_body, our_body, unwanted)
-    changes = {name: value for name, value in ours.items() if name not in theirs or name in COMPUTED}
-    for name, value in theirs.items():
-        written = line_hashes(memory.render_front_matter({name: value}, ""))[1]
-        if written in base[:head] or (head and name in COMPUTED) or (name in WORDED and memory.ERASED in str(value)):
-            changes[name] = ours.get(name)
-    if not ours and theirs.keys() <= changes.keys():
+    rule = _line_hash("---")
+    body_start = base.index(rule, 1) + 1 if base and base[0] == rule else 0
+    body = _merge_lines(base[body_start:], their_body, our_body, unwanted)
+    fields = _our_fields(base[:body_start], theirs, ours)
+    if not ours and theirs.keys() <= fields.keys():
         return body
-    front = current[: len(current) - len(their_body)]
-    return memory.update_front_matter(front, {k: v for k, v in changes.items() if v != theirs.get(k)}) + body
+    changes = {name: value for name, value in fields.items() if value != theirs.get(name)}
+    return memory.update_front_matter(current.removesuffix(their_body), changes) + body
 
 
-def _merge_lines(base: Sequence[str], current: str, compiled: str, unwanted: Callable[[str], object]) -> str:
-    their_lines, our_lines = current.split("\n"), compiled.split("\n")
-    theirs, ours = line_hashes(current), line_hashes(compiled)
-    withdrawn, struck = set(base) - set(ours), set(base) - set(theirs)
-    added: dict[int, list[str]] = defaultdict(list)
-    removed: set[int] = set()
-    for change, start, end, first, last in SequenceMatcher(None, base, theirs).get_opcodes():
+def _our_fields(base: Sequence[str], theirs: Mapping[str, object], ours: Mapping[str, object]) -> dict[str, object]:
+    """The fields that the person has not made their own, with None for those that are no longer compiled."""
+    fields = {name: value for name, value in ours.items() if name not in theirs or name in COMPUTED}
+    for name, value in theirs.items():
+        line = memory.render_front_matter({name: value}, "").split("\n")[1]
+        is_untouched = _line_hash(line) in base
+        is_blanked = name in WORDED and memory.ERASED in str(value)
+        if is_untouched or is_blanked or (base and name in COMPUTED):
+            fields[name] = ours.get(name)
+    return fields
+
+
+@dataclass
+class _Edits:
+    """What a person did to the lines of the base."""
+
+    struck: set[str]  # the hashes of lines that are nowhere any more
+    removed: set[int] = field(default_factory=set)
+    added: dict[int, list[str]] = field(default_factory=lambda: defaultdict(list))  # before the line with this number
+
+
+def _edits(base: Sequence[str], current: str) -> _Edits:
+    lines, hashes = current.split("\n"), line_hashes(current)
+    edits = _Edits(struck=set(base) - set(hashes))
+    for change, start, end, first, last in SequenceMatcher(None, base, hashes).get_opcodes():
         if change == "equal":
             continue
-        lines = [their_lines[n] for n in range(first, last) if theirs[n] not in withdrawn or _slight(their_lines[n])]
-        if change == "replace" and any(memory.ERASED in line for line in lines):  # `forget --hard` did this, not they
-            lines = [line for line in lines if memory.ERASED not in line]
-            struck.difference_update(base[start:end])
+        added = lines[first:last]
+        if change == "replace" and any(memory.ERASED in line for line in added):  # `forget --hard` did this, not they
+            added = [line for line in added if memory.ERASED not in line]
+            edits.struck.difference_update(base[start:end])
         else:
-            removed.update(range(start, end))
-        added[start] += [line for line in lines if not unwanted(line)]
+            edits.removed.update(range(start, end))
+        edits.added[start] += added
+    return edits
+
+
+def _merge_lines(base: Sequence[str], current: str, compiled: str, unwanted: Unwanted) -> str:
+    lines, hashes = compiled.split("\n"), line_hashes(compiled)
+    edits, withdrawn = _edits(base, current), set(base) - set(hashes)
+
+    def added_before(number: int) -> list[str]:
+        """A line of ours that they only moved still goes when it is withdrawn."""
+        return [line for line in edits.added[number] if not _is_among(line, withdrawn) and not unwanted(line)]
+
     merged = []
-    for change, start, end, first, last in SequenceMatcher(None, base, ours).get_opcodes():
+    for change, start, end, first, last in SequenceMatcher(None, base, hashes).get_opcodes():
         if change != "equal":
-            merged += [our_lines[n] for n in range(first, last) if ours[n] not in struck or _slight(our_lines[n])]
-        for n in range(start, end):
-            merged += added.pop(n, [])
-            if change == "equal" and n not in removed:
-                merged.append(our_lines[first + n - start])
-    rest = added[len(base)]
-    return "\n".join(merged + rest if base else rest + merged).strip("\n") + "\n"
+            merged += [line for line in lines[first:last] if not _is_among(line, edits.struck)]
+        for number in range(start, end):
+            merged += added_before(number)
+            if change == "equal" and number not in edits.removed:
+                merged.append(lines[first + number - start])
+    rest = added_before(len(base))
+    merged = merged + rest if base else rest + merged  # what was there before our first compile stays on top
+    return "\n".join(merged).strip("\n") + "\n"
 
 
-def _slight(line: str) -> bool:
-    return len(line) < DISTINCT and "[" not in line
+def _is_among(line: str, hashes: set[str]) -> bool:
+    is_distinct = len(line) >= DISTINCT or "[" in line
+    return is_distinct and _line_hash(line) in hashes

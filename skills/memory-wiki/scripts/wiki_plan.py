@@ -6,82 +6,143 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from wiki_facts import Fact, Knowledge
-from wiki_text import alike, page_slug
+from wiki_text import capitalised, page_slug
+from wiki_words import alike
 
 import memory
 
 MAX_FACTS = 24  # on one page; more go on a second, which keeps pages readable and prompts bounded
-MAX_MENTIONS = 12
-MAX_ALIKE = 3
+MAX_MENTIONS = 12  # on the page of a tool or file; the newest are kept
 OWN_PAGE_WORDS = 25  # a fact that fits no topic gets a page to itself from this length on
+ESSAY_WORDS = 75  # a commit message of this length argues, whatever its words
+ENTITY_WEIGHT = 3  # at which a tool or file gets a page; a session about it weighs 1, and any other fact 2
+MAX_TITLE_BYTES = 100
+OPENING_CHARS = 1000  # of a fact, which stand for it when pages are compared
+MAX_COMPARED_CHARS = 3000  # a longer page shares rare words with too many others
+SHARED_TERMS = 4  # make two pages related; fewer happen by chance
+MAX_ALIKE = 3  # such links on a page
 EVERYWHERE = "synthesis/all-projects"
 _SHELVES = {
-    "preference": "Preferences", "decision": "Decisions", "fact": "Facts", "pitfall": "Pitfalls",
-    "tool-quirk": "Tool quirks", "question": "Open questions", "commit": "Changes", "progress": "Progress",
-}  # fmt: skip
+    "preference": "Preferences",
+    "decision": "Decisions",
+    "fact": "Facts",
+    "pitfall": "Pitfalls",
+    "tool-quirk": "Tool quirks",
+    "question": "Open questions",
+    "commit": "Changes",
+    "progress": "Progress",
+}
 _REASON = re.compile(
     r"(?i)\b(?:because|so that|instead of|rather than|must|never|do not|don't|deliberate\w*|decided|agreed|policy|rule"
     r"|only|otherwise|not)\b"
 )
 
 
+class Subject(NamedTuple):
+    """What a page is about, with the further parts that it may have."""
+
+    project: str
+    category: str
+    title: str
+    own: str = ""  # where the title is a fact's own, what tells it from a namesake
+
+
 @dataclass
 class Page:
     key: str
     title: str
-    category: str
-    project: str
+    subject: Subject
     facts: list[Fact] = field(default_factory=list)  # told here in full
     mentions: list[Fact] = field(default_factory=list)  # told elsewhere, and pointed to
     related: list[str] = field(default_factory=list)
-    members: list[str] = field(default_factory=list)  # of an overview: the pages under it
-    named_after: Fact | None = None  # whose words the title is
+    members: list[Page] = field(default_factory=list)  # of an overview: the pages under it
 
     @property
-    def everything(self) -> list[Fact]:
-        return self.facts + self.mentions
+    def project(self) -> str:
+        return self.subject.project
+
+    @property
+    def category(self) -> str:
+        return self.subject.category
+
+    @property
+    def is_overview(self) -> bool:
+        return self.category == "project" or self.key == EVERYWHERE
+
+    @property
+    def named_after(self) -> Fact | None:
+        """The fact whose words the title is."""
+        return self.facts[0] if self.subject.own else None
+
+    @property
+    def hashes(self) -> list[str]:
+        return sorted(fact.hash for fact in self.facts)
+
+    def covered(self) -> list[Fact]:
+        """Its facts and mentions and, for an overview, those of all the pages under it."""
+        return self.facts + self.mentions + [fact for member in self.members for fact in member.covered()]
+
+
+def daily_key(day: str) -> str:
+    return f"daily/{day}"
+
+
+def _opening(fact: Fact) -> str:
+    return f"{fact.title} {fact.text[:OPENING_CHARS]}"
 
 
 def _stands_alone(fact: Fact) -> bool:
     """A lesson of some length does, and a commit message that argues rather than lists."""
     words = len(fact.text.split())
-    if fact.kind == "commit":
-        argues = _REASON.search(fact.text) or words >= 3 * OWN_PAGE_WORDS
-        return words >= OWN_PAGE_WORDS and bool(argues) and not re.search(r"(?m)^ ?[*-] ", fact.text)
-    return words >= OWN_PAGE_WORDS and fact.kind != "progress"
+    if words < OWN_PAGE_WORDS or fact.kind == "progress":
+        return False
+    if fact.kind != "commit":
+        return True
+    argues = words >= ESSAY_WORDS or bool(_REASON.search(fact.text))
+    return argues and not re.search(r"(?m)^ ?[*-] ", fact.text)
+
+
+def _join(page: Page, other: Page | None) -> None:
+    if other and other is not page and other.key not in page.related:
+        page.related.append(other.key)
+        other.related.append(page.key)
 
 
 class Plan:
     def __init__(self, known: Knowledge, aliases: Mapping[str, str]) -> None:
-        self.known, self.aliases = known, aliases
+        self.known = known
+        self.aliases = aliases
         self.pages: dict[str, Page] = {}
-        self.homes: dict[tuple[str, str], Page] = {}  # by project and fact id
-        self._subjects: dict[tuple[str, str, str], list[Page]] = defaultdict(list)
+        self.days: dict[str, list[Fact]] = defaultdict(list)  # the sittings in each daily log
+        self.logged: dict[tuple[str, str], list[Fact]] = {}  # the lessons of each, by its session and day
+        self._homes: dict[tuple[str, str], Page] = {}  # by project and fact id
+        self._parts: dict[Subject, list[Page]] = defaultdict(list)
+
         told = [fact for fact in known.facts if fact.kind != "session"]
-        self._tagged = Counter((fact.project, tag) for fact in told for tag in self.tags(fact))
-        worded = (f"{fact.title} {fact.text[:1000]}" for fact in told if fact.tags)
-        self._capitals = {word for text in worded for word in re.findall(r"\b[A-Z]{2,4}\b", text)}
-        weighed = [*known.facts, *told]  # what was learned about a thing counts for twice a talk about it
-        named = Counter((fact.project, name) for fact in weighed for name in fact.entities)
-        self._entities = {entity for entity, weight in named.items() if weight > 2}
+        tagged = Counter((fact.project, tag) for fact in told for tag in self.tags(fact))
+        weights = Counter((fact.project, name) for fact in known.facts + told for name in fact.entities)
+        self._topics = {topic for topic, count in tagged.items() if count > 1}
+        self._entities = {entity for entity, weight in weights.items() if weight >= ENTITY_WEIGHT}
+        self._capitals = {word for fact in told if fact.tags for word in re.findall(r"\b[A-Z]{2,4}\b", _opening(fact))}
+
         for fact in told:
             self._place(fact)
-        self._mention()
+        self._log_days()
+        self._mention_entities()
+        self._link_mentions()
         self._synthesise(told)
-        self._relate()
-        self._gather_under_overviews()
+        self._link_alike()
+        self._add_overviews()
 
     def tags(self, fact: Fact) -> Sequence[str]:
         return memory.unique(self.aliases.get(tag, tag) for tag in fact.tags)
 
     def home(self, fact: Fact) -> Page | None:
-        return self.homes.get((fact.project, fact.id))
-
-    def covered(self, page: Page) -> list[Fact]:
-        """The facts of a page and, for an overview, of all the pages under it."""
-        return page.everything + [fact for key in page.members for fact in self.covered(self.pages[key])]
+        """The page that tells a fact in full. A session has none but its daily log."""
+        return self._homes.get((fact.project, fact.id))
 
     def overview(self, project: str) -> str:
         folder = self.known.folders.get(project)
@@ -89,115 +150,140 @@ class Plan:
 
     def _title(self, topic: str) -> str:
         """A tag as a title. A short word that lessons write in capitals is an abbreviation."""
-        words = " ".join(word.upper() if word.upper() in self._capitals else word for word in topic.split("-"))
-        return topic if topic in memory.TOOLS else words[:1].upper() + words[1:]
-
-    def _page(self, project: str, category: str, title: str, subject: str = "", more: bool = False) -> Page:
-        """The page on a subject. With `more`, the last of them that still has room for a fact."""
-        parts = self._subjects[project, category, subject or title]
-        if not parts or (more and len(parts[-1].facts) >= MAX_FACTS):
-            title = f"{title}, part {len(parts) + 1}" if parts else title
-            folder = f"projects/{self.known.folders[project]}/" if project else ""
-            key = f"{folder}{category}/{page_slug(title)}"
-            if key in self.pages or key == EVERYWHERE:
-                key += "-" + memory.sha256(f"{subject}{title}{len(parts)}")[:6]
-            self.pages[key] = Page(key, title, category, project)
-            if parts:
-                self._join(parts[-1], self.pages[key])
-            parts.append(self.pages[key])
-        return parts[-1 if more else 0]
-
-    def _subject(self, fact: Fact) -> tuple[str, str, str]:
-        """The category and title of a fact's page and, for a title of its own, what tells it from a namesake."""
-        if fact.kind in ("document", "chat"):
-            return "references", fact.title, f"{fact.source} {fact.title}"
-        if fact.kind == "procedure" or (fact.lesson and fact.lesson.fix):
-            return "skills", fact.title.rstrip("."), fact.id
-        topic = next((tag for tag in self.tags(fact) if self._tagged[fact.project, tag] > 1), "")
         if topic in memory.TOOLS:
-            return "entities", topic, ""
-        if topic:
-            return "concepts", self._title(topic), ""
+            return topic
+        words = (word.upper() if word.upper() in self._capitals else word for word in topic.split("-"))
+        return capitalised(" ".join(words))
+
+    def _subject(self, fact: Fact) -> Subject:
+        project = fact.project
+        if fact.kind in ("document", "chat"):
+            return Subject(project, "references", fact.title, own=f"{fact.source} {fact.title}")
+        if fact.kind == "procedure" or (fact.lesson and fact.lesson.fix):
+            return Subject(project, "skills", fact.title.rstrip("."), own=fact.id)
+        for tag in self.tags(fact):
+            if (project, tag) in self._topics:
+                return Subject(project, "entities" if tag in memory.TOOLS else "concepts", self._title(tag))
         if _stands_alone(fact):
-            return "concepts", memory.clip(fact.title, 100).rstrip("."), fact.id
-        if entity := next((name for name in fact.entities if (fact.project, name) in self._entities), ""):
-            return "entities", entity, ""
-        where = f"in {self.known.projects[fact.project].name}" if fact.project else "in every project"
-        return "concepts", f"{_SHELVES[fact.kind]} {where}", ""
+            return Subject(project, "concepts", memory.clip(fact.title, MAX_TITLE_BYTES).rstrip("."), own=fact.id)
+        for name in fact.entities:
+            if (project, name) in self._entities:
+                return Subject(project, "entities", name)
+        return Subject(project, "concepts", f"{_SHELVES[fact.kind]} in {self.known.place(project)}")
+
+    def _add_page(self, subject: Subject) -> Page:
+        parts = self._parts[subject]
+        title = f"{subject.title}, part {len(parts) + 1}" if parts else subject.title
+        folder = f"projects/{self.known.folders[subject.project]}/" if subject.project else ""
+        key = f"{folder}{subject.category}/{page_slug(title)}"
+        if key in self.pages or key == EVERYWHERE:
+            key += "-" + memory.sha256(f"{subject.own}{title}{len(parts)}")[:6]
+        page = self.pages[key] = Page(key, title, subject)
+        if parts:
+            _join(parts[-1], page)
+        parts.append(page)
+        return page
+
+    def _first_page(self, subject: Subject) -> Page:
+        parts = self._parts[subject]
+        return parts[0] if parts else self._add_page(subject)
 
     def _place(self, fact: Fact) -> None:
-        if not self.home(fact):
-            category, title, subject = self._subject(fact)
-            page = self.homes[fact.project, fact.id] = self._page(fact.project, category, title, subject, more=True)
-            page.facts.append(fact)
-            page.named_after = page.facts[0] if subject else None
+        if self.home(fact):
+            return
+        subject = self._subject(fact)
+        parts = self._parts[subject]
+        page = parts[-1] if parts and len(parts[-1].facts) < MAX_FACTS else self._add_page(subject)
+        page.facts.append(fact)
+        self._homes[fact.project, fact.id] = page
 
-    def _mention(self) -> None:
-        """A tool or file that keeps coming up gets a page. It quotes no session that taught a retired lesson."""
-        outdated = {one.session for fact in self.known.retired if fact.lesson for one in fact.lesson.evidence}
+    def _log_days(self) -> None:
         for fact in self.known.facts:
-            for name in fact.entities if not (fact.sitting and fact.sitting.session in outdated) else ():
+            if fact.sitting:
+                self.days[fact.day].append(fact)
+                if fact.sitting.session:
+                    self.logged[fact.sitting.session, fact.day] = []
+        for fact in self.known.facts:
+            for sitting in set(fact.said_in):
+                if sitting in self.logged:
+                    self.logged[sitting].append(fact)
+
+    def _mention_entities(self) -> None:
+        """A tool or file that keeps coming up gets a page. It quotes no session that taught a retired lesson."""
+        outdated = {session for fact in self.known.retired for session, _ in fact.said_in}
+        for fact in self.known.facts:
+            if fact.sitting and fact.sitting.session in outdated:
+                continue
+            home = self.home(fact)
+            for name in fact.entities:
                 if (fact.project, name) in self._entities:
-                    page, home = self._page(fact.project, "entities", name), self.home(fact)
-                    if not home or home.title.partition(", part ")[0] != name:
+                    page = self._first_page(Subject(fact.project, "entities", name))
+                    if not home or home.subject.title != name:
                         page.mentions.append(fact)
         for page in self.pages.values():
-            page.mentions.sort(key=lambda fact: fact.kind != "session")
-            page.mentions = sorted(page.mentions[-MAX_MENTIONS:], key=lambda fact: fact.at)
+            sessions_first = sorted(page.mentions, key=lambda fact: fact.kind != "session")
+            page.mentions = sorted(sessions_first[-MAX_MENTIONS:], key=lambda fact: fact.at)
+
+    def _link_mentions(self) -> None:
+        """Link a page to where its mentions are told, and to the other tools and files that they name."""
+        for page in self.pages.values():
             for fact in page.mentions:
-                others = (self._subjects.get((fact.project, "entities", name), [])[:1] for name in fact.entities)
-                for other in filter(None, [self.home(fact), *(one for found in others for one in found)]):
-                    self._join(page, other)
+                _join(page, self.home(fact))
+                for name in fact.entities:
+                    parts = self._parts[Subject(fact.project, "entities", name)]
+                    if parts:
+                        _join(page, parts[0])
 
     def _synthesise(self, told: Sequence[Fact]) -> None:
         """A topic or a tool on which two projects have lessons gets a page that sets them side by side."""
         topics: dict[str, dict[str, list[Fact]]] = defaultdict(lambda: defaultdict(list))
         for fact in told:
-            tools = [name for name in fact.entities if name in memory.TOOLS]
-            for topic in memory.unique([*self.tags(fact), *tools]) if fact.lesson else ():
-                topics[topic][fact.project].append(fact)
+            if fact.lesson:
+                tools = [name for name in fact.entities if name in memory.TOOLS]
+                for topic in memory.unique([*self.tags(fact), *tools]):
+                    topics[topic][fact.project].append(fact)
         covered = set()
         for topic, projects in sorted(topics.items()):
-            each = max(MAX_FACTS // len(projects), 1)
-            facts = [fact for group in projects.values() for fact in group[-each:]][:MAX_FACTS]
-            if len(projects) > 1 and (ids := frozenset(fact.id for fact in facts)) not in covered:
+            share = max(MAX_FACTS // len(projects), 1)
+            facts = [fact for group in projects.values() for fact in group[-share:]][:MAX_FACTS]
+            ids = frozenset(fact.id for fact in facts)
+            if len(projects) > 1 and ids not in covered:
                 covered.add(ids)
-                page = self._page("", "synthesis", f"{self._title(topic)} across projects")
+                page = self._first_page(Subject("", "synthesis", f"{self._title(topic)} across projects"))
                 page.facts = facts
-                for home in filter(None, map(self.home, facts)):
-                    self._join(page, home)
+                for fact in facts:
+                    _join(page, self.home(fact))
 
-    def _join(self, one: Page, other: Page) -> None:
-        if one is not other and other.key not in one.related:
-            one.related.append(other.key)
-            other.related.append(one.key)
+    def _by_project(self) -> dict[str, list[Page]]:
+        groups = defaultdict(list)
+        for page in self.pages.values():
+            groups[page.project].append(page)
+        return groups
 
-    def _relate(self) -> None:
+    def _link_alike(self) -> None:
         """Link the pages of a project that share rare words."""
-        projects = defaultdict(list)
-        for page in self.pages.values():
-            projects[page.project].append(page)
-        for pages in projects.values():
-            texts = {page.key: " ".join(f"{fact.title} {fact.text[:1000]}" for fact in page.facts) for page in pages}
-            found: Counter[str] = Counter()
-            for pair in alike({key: text for key, text in texts.items() if len(text) < 3000}, least=4):
-                if all(found[key] < MAX_ALIKE for key in pair):
-                    found.update(pair)
-                    self._join(self.pages[pair[0]], self.pages[pair[1]])
+        for pages in self._by_project().values():
+            texts = {page.key: " ".join(map(_opening, page.facts)) for page in pages}
+            short = {key: text for key, text in texts.items() if len(text) < MAX_COMPARED_CHARS}
+            links = Counter[str]()
+            for first, second in alike(short, SHARED_TERMS):
+                if links[first] < MAX_ALIKE and links[second] < MAX_ALIKE:
+                    links.update([first, second])
+                    _join(self.pages[first], self.pages[second])
 
-    def _gather_under_overviews(self) -> None:
-        members = defaultdict(list)
-        for page in self.pages.values():
-            members[page.project].append(page.key)
+    def _add_overviews(self) -> None:
+        members = self._by_project()
         sittings = defaultdict(list)
         for fact in self.known.facts:
             if fact.sitting:
                 sittings[fact.project].append(fact)
-        projects = sorted((members.keys() | sittings.keys()) - {""})
-        for key in projects:
-            name = self.known.projects[key].name
-            page = Page(self.overview(key), name, "project", key, mentions=sittings[key], members=members[key])
+        overviews = []
+        for project in sorted((members.keys() | sittings.keys()) - {""}):
+            subject = Subject(project, "project", self.known.place(project))
+            page = Page(self.overview(project), subject.title, subject)
+            page.mentions, page.members = sittings[project], members[project]
             self.pages[page.key] = page
+            overviews.append(page)
         if self.pages:
-            overviews = list(map(self.overview, projects))
-            self.pages[EVERYWHERE] = Page(EVERYWHERE, "All projects", "synthesis", "", members=overviews + members[""])
+            subject = Subject("", "synthesis", "All projects")
+            self.pages[EVERYWHERE] = Page(EVERYWHERE, subject.title, subject, members=overviews + members[""])

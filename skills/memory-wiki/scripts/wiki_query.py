@@ -2,119 +2,181 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import wiki_model
-from wiki_compile import cited_facts, compile_vault, open_vault, something_was_erased
-from wiki_facts import gather
-from wiki_text import MARKER, key_terms, page_slug, sentences, unmarked
-from wiki_vault import Claim, Vault, Writing, locked, read_state
+from wiki_book import Claim, Writing
+from wiki_compile import refresh
+from wiki_facts import Knowledge, cited_facts
+from wiki_model import CLAIM_RULES, CLAIMS, TEXT, array, ask, checked_claims
+from wiki_setup import open_vault
+from wiki_state import locked, read_state
+from wiki_text import MARKER, digest, first_marker, page_slug, sentences, unmarked
+from wiki_vault import Vault
+from wiki_words import key_terms
 
 import memory
 
-MAX_QUESTION = 2000
-MAX_PAGES = 6
-MAX_PASSAGES = 4
-PAGE_BYTES = 3000  # of each page in the prompt
-PASSAGE_BYTES = 700
-MIN_COVERAGE = 0.4  # of the question's terms, below which a passage is about something else
+MAX_QUESTION = 2000  # characters; a longer text is a document, and matches everything
+MAX_SECTIONS = 40  # that the search returns, from which
+MAX_PAGES = 6  # pages are read, each up to
+PAGE_BYTES = 3000  # so that the prompt does not grow with the vault
+DAILY_WEIGHT = 0.7  # what was said on a day counts for less than what was learned from it
+MIN_COVERAGE = 0.4  # of the question's terms, below which a section is about something else
+MIN_SCORE = 0.5  # of the best section's, below which one only adds noise
+MAX_PASSAGES = 4  # in an answer without a model, each up to
+PASSAGE_BYTES = 700  # so that it fits on a screen
+SAME_PASSAGE = 0.5  # the similarity from which a passage adds nothing to an earlier one,
+SAME_OPENING = 80  # as when it holds this much of that one's opening
+MAX_GAPS = 5
+GAP_BYTES = 300
 _NAVIGATION = re.compile(r".*: (?:Related(?: Concepts)?|Sources(?: Consulted)?|Recent Days|Gaps)")
+_BETWEEN_PARTS = re.compile(r"\n\n+(?=\S)|\n(?=[-*] |<!--)")
+_SAYS_NOTHING = re.compile(r"<!--|\[\^|\*\*Context:|\S+ ?\w*:\*\*$|- \[\[[^\]]*\]\]$")  # footnotes, labels, bare links
 _INSTRUCTIONS = f"""Answer the question from these pages of a programmer's own wiki, and from nothing else. Cite
 pages by name. Put the direct answer first. Under `gaps`, say briefly what the question asks that the pages do not
-settle; if they settle nothing, give no claims. {wiki_model.CLAIM_RULES}"""
-_SCHEMA = memory.object_schema({"claims": wiki_model.CLAIMS, "gaps": wiki_model.array(wiki_model.TEXT)})
+settle; if they settle nothing, give no claims. {CLAIM_RULES}"""
 
 
 @dataclass
 class Answer:
-    writing: Writing
+    question: str
+    claims: list[Claim]
+    gaps: list[str]
     consulted: dict[str, str]  # each page's name, and what was read of it
     by_model: bool
 
 
-def _consult(vault: Vault, question: str) -> dict[str, list[str]]:
-    """The paragraphs and list items of the best sections, by page. Both come best first."""
-    daily = os.path.join(vault.root, "daily")
-    folders = [vault.root, *([daily] if memory.inside(daily, vault.root) else [])]
-    wanted = key_terms(question) or set(memory.terms(question))
-    hits = memory.search_pages(folders, question, 40, lambda hit: not _NAVIGATION.fullmatch(hit.title))
-    least = max(MIN_COVERAGE * len(wanted), min(len(wanted), 2))
-    pages: dict[str, list[str]] = {}
-    for hit in sorted(hits, key=lambda hit: -hit.score * (0.7 if hit.path.startswith(daily + os.sep) else 1)):
-        name = os.path.relpath(hit.path, vault.root).replace(os.sep, "/")[:-3]
-        covers = len(wanted & set(memory.terms(f"{hit.title} {hit.text}"))) >= least and hit.score >= hits[0].score / 2
-        if covers and not name.startswith("qa/") and (name in pages or len(pages) < MAX_PAGES):
-            parts = re.split(r"\n\n+(?=\S)|\n(?=[-*] |<!--)", hit.text)
-            told = [
-                part for part in parts if not re.match(r"<!--|\[\^|\*\*Context:|\S+ ?\w*:\*\*$|- \[\[[^\]]*\]\]$", part)
-            ]
-            pages.setdefault(name, []).extend(told)
-    ranked = {name: sorted(parts, key=lambda part: -len(wanted & key_terms(part))) for name, parts in pages.items()}
-    return {name: parts for name, parts in ranked.items() if parts}
-
-
-def _best_passages(pages: Mapping[str, Sequence[str]], question: str) -> list[Claim]:
-    claims: list[Claim] = []
-    wanted = key_terms(question)
-    for name, (best, *_) in pages.items():
-        found = sentences(unmarked(MARKER.sub("", best))) or [unmarked(best)]
-        start = max(range(len(found)), key=lambda n: len(wanted & key_terms(found[n])))
-        text = " ".join(found if len(" ".join(found).encode()) <= PASSAGE_BYTES else found[start:])
-        if all(memory.similarity(text, claim.text) < 0.5 and claim.text[:80] not in text for claim in claims):
-            claims.append(Claim(memory.clip(text, PASSAGE_BYTES), [name], [*MARKER.findall(best), "extracted"][0]))
-    return claims[:MAX_PASSAGES]
-
-
-def ask(vault: Vault, question: str, use_model: bool) -> Answer:
-    if not memory.terms(question[:MAX_QUESTION]) or len(question) > MAX_QUESTION:
+def answer_question(vault: Vault, question: str, use_model: bool) -> Answer:
+    if len(question) > MAX_QUESTION or not memory.terms(question):
         raise memory.Refusal(f"ask a question with a word to search for, in at most {MAX_QUESTION:,} characters")
     question = " ".join(memory.scrub(question).split())
     pages = _consult(vault, question)
     read = {name: memory.clip("\n".join(parts), PAGE_BYTES) for name, parts in pages.items()}
     if pages and use_model and memory.model_ready():
-        shown = {name: unmarked(text) for name, text in read.items()}
         try:
-            data = json.dumps({"question": question, "pages": shown}, ensure_ascii=False, indent=1)
-            reply = memory.ask_model("wiki query", _INSTRUCTIONS, data, _SCHEMA)
+            return _written_answer(question, read)
         except (memory.Failure, OSError) as error:  # in a sandbox, the call cannot be counted
             memory.say(f"Giving passages instead of an answer: {error}")
-        else:
-            claims = wiki_model.checked_claims(reply["claims"], shown)
-            gaps = [memory.clip(memory.scrub(gap), 300) for gap in reply["gaps"][:5] if isinstance(gap, str) and gap]
-            if claims or not reply["claims"]:
-                gaps = gaps or ([] if claims else ["The pages that were consulted do not answer this."])
-                return Answer(Writing(question, claims, [], [], gaps, memory.now()), read, True)
-            memory.say("Giving passages instead of an answer: the pages bear out none of the model's claims.")
+    return Answer(question, _best_passages(pages, question), _gaps(question, read), read, by_model=False)
+
+
+def _search(vault: Vault, question: str) -> list[tuple[str, str]]:
+    """The sections that are about a question, the best first: each one's page and text."""
+    daily = os.path.join(vault.root, "daily")
+    folders = [vault.root, daily] if memory.inside(daily, vault.root) else [vault.root]
+    answers = os.path.join(vault.root, "qa", "")
+
+    def is_source(hit: memory.Hit) -> bool:
+        return not hit.path.startswith(answers) and not _NAVIGATION.fullmatch(hit.title)
+
+    def weight(hit: memory.Hit) -> float:
+        return hit.score * DAILY_WEIGHT if hit.path.startswith(daily + os.sep) else hit.score
+
+    hits = memory.search_pages(folders, question, MAX_SECTIONS, is_source)
+    wanted = key_terms(question) or set(memory.terms(question))
+    least = max(MIN_COVERAGE * len(wanted), min(len(wanted), 2))
+    found = []
+    for hit in sorted(hits, key=weight, reverse=True):
+        name = os.path.relpath(hit.path, vault.root).replace(os.sep, "/")[:-3]
+        covers = len(wanted.intersection(memory.terms(f"{hit.title} {hit.text}"))) >= least
+        if covers and hit.score >= MIN_SCORE * hits[0].score:
+            found.append((name, hit.text))
+    return found
+
+
+def _consult(vault: Vault, question: str) -> dict[str, list[str]]:
+    """The paragraphs and list items of the best sections, by page. Both come best first."""
+    pages: dict[str, list[str]] = {}
+    for name, text in _search(vault, question):
+        parts = [part for part in _BETWEEN_PARTS.split(text) if not _SAYS_NOTHING.match(part)]
+        if parts and (name in pages or len(pages) < MAX_PAGES):
+            pages.setdefault(name, []).extend(parts)
+    wanted = key_terms(question)
+    return {name: sorted(parts, key=lambda part: -len(wanted & key_terms(part))) for name, parts in pages.items()}
+
+
+def _written_answer(question: str, read: dict[str, str]) -> Answer:
+    shown = {name: unmarked(text) for name, text in read.items()}
+    data = {"question": question, "pages": shown}
+    reply = ask("wiki query", _INSTRUCTIONS, data, {"claims": CLAIMS, "gaps": array(TEXT)})
+    claims = checked_claims(reply["claims"], shown)
+    if reply["claims"] and not claims:
+        raise memory.Failure("the pages bear out none of the model's claims")
+    proposed = reply["gaps"] if isinstance(reply["gaps"], list) else []
+    gaps = [memory.clip(memory.scrub(gap), GAP_BYTES) for gap in proposed[:MAX_GAPS] if isinstance(gap, str) and gap]
+    if not claims and not gaps:
+        gaps = ["The pages that were consulted do not answer this."]
+    return Answer(question, claims, gaps, read, by_model=True)
+
+
+def _best_passages(pages: Mapping[str, Sequence[str]], question: str) -> list[Claim]:
+    claims: list[Claim] = []
+    for name, (best, *_) in pages.items():
+        text = _passage(best, key_terms(question))
+        if not any(_repeats(text, claim.text) for claim in claims):
+            claims.append(Claim(text, [name], first_marker(best)))
+    return claims[:MAX_PASSAGES]
+
+
+def _passage(part: str, wanted: set[str]) -> str:
+    """A paragraph as plain text. One that is too long starts at the sentence with the most `wanted` terms."""
+    found = sentences(unmarked(MARKER.sub("", part))) or [unmarked(part)]
+    if len(" ".join(found).encode()) > PASSAGE_BYTES:
+        best = max(found, key=lambda sentence: len(wanted & key_terms(sentence)))
+        found = found[found.index(best) :]
+    return memory.clip(" ".join(found), PASSAGE_BYTES)
+
+
+def _repeats(text: str, earlier: str) -> bool:
+    return earlier[:SAME_OPENING] in text or memory.similarity(text, earlier) >= SAME_PASSAGE
+
+
+def _gaps(question: str, read: Mapping[str, str]) -> list[str]:
+    if not read:
+        return ["Nothing in the wiki answers this."]
     found = key_terms(" ".join([*read, *read.values()]))
     words = memory.unique(word.strip("?!.,;:\"'`()") for word in question.split())
     missing = [word for word in words if key_terms(word) and key_terms(word).isdisjoint(found)]
-    gaps = [f"The pages found do not mention: {', '.join(missing)}."] if missing else []
-    gaps = gaps if pages else ["Nothing in the wiki answers this."]
-    return Answer(Writing(question, _best_passages(pages, question), [], [], gaps, memory.now()), read, False)
+    return [f"The pages found do not mention: {', '.join(missing)}."] if missing else []
 
 
-def ask_and_file(question: str, use_model: bool) -> tuple[Answer, str]:
-    """Answer from an up-to-date vault, and keep the answer as a page for as long as what it cites holds."""
-    vault, state = Vault(compile_vault(use_model=False).vault), read_state()
-    answer = ask(vault, question, use_model)
-    writing, key = answer.writing, f"qa/{page_slug(answer.writing.heading)}"
-    if not writing.claims:
-        return answer, ""
+def answer_and_file(question: str, use_model: bool) -> tuple[Answer, str | None]:
+    """Answer from an up-to-date vault, and keep the answer for as long as what it cites holds. Returns its page too."""
     with locked():
-        if something_was_erased(state):
+        current, state = refresh(), read_state()
+    answer = answer_question(current.vault, question, use_model)
+    if not answer.claims:
+        return answer, None
+    with locked():
+        if state.erased_since():
             raise memory.Failure("something was forgotten while the answer was written; ask again")
         vault = open_vault()
-        cited = {
-            label for claim in writing.claims for name in claim.sources for label in cited_facts(answer.consulted[name])
-        }
-        writing.about = sorted(fact.hash for fact in gather().facts if fact.id in cited and not fact.sitting)
-        notes = [vault.notes[name] for name in answer.consulted if name in vault.notes]
-        writing.rests = sorted({fact for note in notes if (made := vault.revision(note)) for fact in made.rests})
-        vault.book.answers[key] = writing
+        key = _answer_key(answer.question, vault.book.answers)
+        vault.book.answers[key] = _writing(answer, current.vault, current.known)
         vault.save_book()
-        compile_vault(use_model=False, verb="QUERY")
-        return answer, next((one.name for one in Vault(vault.root).book.revisions.values() if one.key == key), "")
+        page = refresh("QUERY").vault.compiled().get(key)
+    return answer, page.name if page else None
+
+
+def _answer_key(question: str, filed: Mapping[str, Writing]) -> str:
+    """A question that is asked again replaces its answer. Another that has the same slug does not."""
+
+    def plain(text: str) -> str:
+        return text.lower().rstrip("?. ")
+
+    key = f"qa/{page_slug(question)}"
+    if key in filed and plain(filed[key].heading) != plain(question):
+        return f"{key}-{digest(plain(question), length=6)}"
+    return key
+
+
+def _writing(answer: Answer, vault: Vault, known: Knowledge) -> Writing:
+    pages = {name for claim in answer.claims for name in claim.sources}
+    cited = {label for name in pages for label in cited_facts(answer.consulted[name])}
+    about = sorted(fact.hash for fact in known.facts if fact.id in cited and not fact.sitting)
+    revisions = (vault.revision(vault.notes[name]) for name in answer.consulted if name in vault.notes)
+    rests = sorted({fact for revision in revisions if revision for fact in revision.rests})
+    return Writing(answer.question, answer.claims, about, rests, answer.gaps, memory.now())

@@ -7,25 +7,31 @@ import os
 import re
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
-from wiki_text import gist, is_filler, sentences
-from wiki_vault import VERSION, write_changed
+from wiki_files import write_changed
+from wiki_state import VERSION
+from wiki_text import capitalised, sentences
+from wiki_words import entities_in, gist, is_filler
 
 import memory
 
-MAX_EXCHANGES = 5  # the first, which says what was wanted, and the last ones, which say how it ended
-MAX_ENTITIES = 4
-_FILE = re.compile(
-    r"(?<![\w.-])[A-Za-z_][\w.-]{0,60}\.(?:py|[jt]sx?|go|rs|rb|java|kt|swift|php|cs|cpp|sql|sh|toml|ya?ml|ini|tf)(?![\w(-])"
-)
-_ALSO_WORDS = frozenset(
-    "black brew bun bundle composer go helm jest just make mocha node poetry python rake yarn".split()
-)
-_NOT_FILES = re.compile(r"(?:Node|Next|Vue|React|Nuxt|Express|Three|D3)\.js|__init__\.py")
+LAST_EXCHANGES = 4  # which say how it ended; the first, which says what was wanted, is kept as well
+ASKED_BYTES = 260  # of an exchange: two or three sentences, so that a day's log can be skimmed
+ANSWERED_BYTES = 360
+MIN_TITLE_CHARS = 30  # a shorter sentence rarely names the subject
+MAX_TITLE_BYTES = 90
+MAX_ENTITIES = 4  # of a fact; more would put it on pages to which it adds nothing
+SUBJECT_MENTIONS = 3  # make a tool or file a subject of the sitting, as one in the opening prompt does
+_GREETING = re.compile(r"(?i)^(?:hey|hi|hello|okay|ok|so)\b[^,!.]{0,20}[,!] ")
+
+
+class Exchange(NamedTuple):
+    asked: str  # what the person said
+    answered: str  # and the agent's last reply to it
 
 
 @dataclass
@@ -36,7 +42,7 @@ class Sitting:
     at: str
     session: str
     host: str
-    exchanges: list[list[str]] = field(default_factory=list)  # what the person said, and the agent's last reply to it
+    exchanges: list[Exchange] = field(default_factory=list)
     prompts: int = 0
     commands: int = 0
     failed: int = 0
@@ -45,78 +51,94 @@ class Sitting:
     progress: str = ""
 
     @property
+    def said(self) -> list[str]:
+        return [text for exchange in self.exchanges for text in exchange]
+
+    @property
     def title(self) -> str:
         """The first thing said that is more than a greeting."""
-        opening = next((text for exchange in self.exchanges for text in exchange if text), "")
-        told = next((one for one in sentences(opening) if len(one) > 30), opening)
-        told = re.sub(r"(?i)^(?:hey|hi|hello|okay|ok|so)\b[^,!.]{0,20}[,!] ", "", told)
-        return memory.clip(told[:1].upper() + told[1:], 90).rstrip(".") or "Work without a prompt"
+        opening = next((text for text in self.said if text), "")
+        told = next((sentence for sentence in sentences(opening) if len(sentence) > MIN_TITLE_CHARS), opening)
+        return memory.clip(capitalised(_GREETING.sub("", told)), MAX_TITLE_BYTES).rstrip(".") or "Work without a prompt"
 
 
 def local(moment: str, form: str = "%Y-%m-%d") -> str:
     return time.strftime(form, time.localtime(max(memory.seconds(moment), 0)))
 
 
-def entities_in(text: str) -> list[str]:
-    """The tools and source files that a text names. A tool whose name is also a word counts only as code."""
-    text = re.sub(r"://\S*", " ", text[:20_000])
-    words = set(re.findall(r"(?<![\w./-])[a-z][a-z0-9-]{1,20}(?![\w/-])", text.lower())) - _ALSO_WORDS
-    words.update(re.findall(r"`([a-z0-9-]{2,20}) ", text))
-    files = (name for name in _FILE.findall(text) if not _NOT_FILES.fullmatch(name))
-    return [*memory.unique(files), *sorted(words & memory.TOOLS - {"git", "python", "python3"})]
-
-
-def _sitting(entries: Iterable[memory.Entry], header: Mapping[str, Any]) -> Sitting:
-    sitting = Sitting("", "", str(header.get("session") or ""), str(header.get("host") or "agent"))
-    exchanges: list[list[str]] = []
-    named: Counter[str] = Counter()
+def _exchanges(entries: Sequence[memory.Entry]) -> list[Exchange]:
+    """The first and the last ones, in brief. Thanks that got no reply are left out."""
+    found: list[Exchange] = []
     for entry in entries:
-        sitting.key, sitting.at = sitting.key or entry.key, sitting.at or entry.at
         if entry.role == "person":
-            sitting.prompts += 1
-            exchanges.append([entry.text, ""])
-            del exchanges[1 : 1 - MAX_EXCHANGES]
-            named.update(entities_in(entry.text) * (3 if sitting.prompts == 1 else 1))
+            found.append(Exchange(entry.text, ""))
         elif entry.role == "agent":
-            exchanges = exchanges or [["", ""]]
-            exchanges[-1][1] = entry.text
-            named.update(entities_in(entry.text))
-        elif entry.role == "command" and not memory.is_exploring(entry.text):
-            sitting.commands += 1
-            sitting.failed += bool(entry.exit)
-        elif entry.role == "edit":
-            sitting.edited += [name.replace("\\", "/").rpartition("/")[2] for name in entry.text.split("\n")]
-    sitting.exchanges = [[gist(asked, 260), gist(answered, 360)] for asked, answered in exchanges]
-    if len(exchanges) > 1 and not exchanges[-1][1] and all(map(is_filler, sentences(exchanges[-1][0]))):
-        sitting.exchanges.pop()
-    sitting.edited = list(memory.unique(filter(None, sitting.edited)))
-    sitting.entities = [name for name, count in named.most_common(MAX_ENTITIES) if count >= 3]
-    return sitting
+            asked = found.pop().asked if found else ""
+            found.append(Exchange(asked, entry.text))
+    del found[1:-LAST_EXCHANGES]
+    if len(found) > 1 and not found[-1].answered and all(map(is_filler, sentences(found[-1].asked))):
+        found.pop()
+    return [Exchange(gist(asked, ASKED_BYTES), gist(answered, ANSWERED_BYTES)) for asked, answered in found]
+
+
+def _subjects(entries: Sequence[memory.Entry]) -> list[str]:
+    opening = next((entry for entry in entries if entry.role == "person"), None)
+    mentions = Counter[str]()
+    for entry in entries:
+        if entry.role in ("person", "agent"):
+            for name in entities_in(entry.text):
+                mentions[name] += SUBJECT_MENTIONS if entry is opening else 1
+    return [name for name, count in mentions.most_common(MAX_ENTITIES) if count >= SUBJECT_MENTIONS]
+
+
+def _sitting(entries: Sequence[memory.Entry], session: str, host: str) -> Sitting:
+    commands = [entry for entry in entries if entry.role == "command" and not memory.is_exploring(entry.text)]
+    paths = [path for entry in entries if entry.role == "edit" for path in entry.text.split("\n")]
+    names = (path.replace("\\", "/").rpartition("/")[2] for path in paths)
+    return Sitting(
+        key=entries[0].key,
+        at=entries[0].at,
+        session=session,
+        host=host,
+        exchanges=_exchanges(entries),
+        prompts=sum(entry.role == "person" for entry in entries),
+        commands=len(commands),
+        failed=sum(1 for entry in commands if entry.exit),
+        edited=[name for name in memory.unique(names) if name],
+        entities=_subjects(entries),
+    )
 
 
 def _read(path: str, header: Mapping[str, Any]) -> list[Sitting]:
+    if header.get("agent"):  # a subagent's work shows in its parent's
+        return []
+    session, host = str(header.get("session") or ""), str(header.get("host") or "agent")
     entries = (entry for entry, _ in memory.read_journal(path))
-    if header.get("host") == "progress":
-        return [Sitting(entry.key, entry.at, "", "progress", progress=entry.text) for entry in entries]
-    days = (_sitting(group, header) for _, group in groupby(entries, lambda entry: local(entry.at)))
+    if host == "progress":
+        return [Sitting(entry.key, entry.at, "", host, progress=entry.text) for entry in entries]
+    days = (_sitting(list(group), session, host) for _, group in groupby(entries, lambda entry: local(entry.at)))
     return [sitting for sitting in days if sitting.exchanges or sitting.edited]
 
 
-def read_sittings(project: memory.Project, save: bool) -> dict[str, Sequence[Sitting]]:
+def _from_cache(row: Mapping[str, Any]) -> Sitting:
+    return Sitting(**{**row, "exchanges": [Exchange(*pair) for pair in row["exchanges"]]})
+
+
+def read_sittings(project: memory.Project, save: bool) -> dict[str, list[Sitting]]:
     """The sittings of each journal, by its path. Only a journal that has changed is read again."""
-    cache, edition = memory.home("cache", "wiki", f"{project.key}.json"), [VERSION, memory.__version__, *time.tzname]
+    cache = memory.home("cache", "wiki", f"{project.key}.json")
+    edition = [VERSION, memory.__version__, *time.tzname]
     saved = memory.read_state(cache)
-    known = saved.get("journals", {}) if saved.get("edition") == edition else {}
-    current = {}
+    before = saved.get("journals", {}) if saved.get("edition") == edition else {}
+    sittings, journals = {}, {}
     for path, header in memory.journals(project):
         name, stamp = os.path.basename(path), memory.stamp(path)
-        if known.get(name, {}).get("stamp") == stamp:
-            current[name] = known[name]
+        if before.get(name, {}).get("stamp") == stamp:
+            sittings[path] = [_from_cache(row) for row in before[name]["sittings"]]
         else:
-            sittings = [] if header.get("agent") else _read(path, header)  # a subagent's work shows in its parent's
-            current[name] = {"stamp": stamp, "sittings": [vars(sitting) for sitting in sittings]}
-    if save and (current or saved):
-        write_changed(cache, json.dumps({"edition": edition, "journals": current}, ensure_ascii=False), durable=False)
-    return {
-        project.folder("journal", name): [Sitting(**one) for one in row["sittings"]] for name, row in current.items()
-    }
+            sittings[path] = _read(path, header)
+        journals[name] = {"stamp": stamp, "sittings": sittings[path]}
+    if save and (journals or saved):
+        text = json.dumps({"edition": edition, "journals": journals}, default=vars, ensure_ascii=False)
+        write_changed(cache, text, durable=False)
+    return sittings

@@ -1,0 +1,57 @@
+"""What a vault holds, and how far it is behind the memory."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from wiki_archive import archives
+from wiki_changes import Changes
+from wiki_facts import Knowledge
+from wiki_manifest import read_manifest, source_rows
+from wiki_vault import Vault
+
+HUBS = 5  # as many as fit on a line or two
+
+
+@dataclass
+class Status:
+    vault: str
+    pages: int
+    compiled: int
+    edited: list[str]
+    daily_logs: int
+    sources: dict[str, str]  # each as new, modified, touched, unchanged or deleted
+    pending: int  # files that a compile would change
+    awaiting_prose: int
+    hubs: list[str]
+    archives: list[str]
+
+
+def status_of(vault: Vault, known: Knowledge) -> Status:
+    changes = Changes(vault, known)
+    return Status(
+        vault=vault.root,
+        pages=len(vault.pages),
+        compiled=sum(note.kind == "page" for note in vault.compiled().values()),
+        edited=vault.edited(),
+        daily_logs=len(vault.of_kind("daily")),
+        sources=_sources(changes),
+        pending=len(changes.created + changes.updated + changes.removed),
+        awaiting_prose=len(changes.awaiting_prose()),
+        hubs=[name for name, _ in vault.inbound().most_common(HUBS)],
+        archives=archives(vault),
+    )
+
+
+def _sources(changes: Changes) -> dict[str, str]:
+    """An ingested file is compared with our copy of it, and any other source with the manifest."""
+    before = read_manifest(changes.vault).our_sources()
+    sources = dict.fromkeys(before, "deleted")
+    for name, row in source_rows(changes.plan, changes.names).items():
+        if name not in before:
+            sources[name] = "new"
+        elif before[name].get("content_hash") != row["content_hash"]:
+            sources[name] = "modified"
+        else:
+            sources[name] = "unchanged"
+    return {**sources, **{path: file.change() for path, file in changes.known.files.items()}}

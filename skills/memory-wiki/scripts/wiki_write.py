@@ -1,0 +1,98 @@
+"""Putting drafts into a vault, and taking them out of it, around what a person has written there."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+
+from wiki_book import Draft, Revision
+from wiki_merge import Unwanted, line_hashes, merge
+from wiki_note import CATEGORIES, MAX_SUMMARY, MAX_TAGS, Note
+from wiki_text import WIKILINK, digest, inline, link, page_slug, section, split_link
+from wiki_vault import Vault
+
+import memory
+
+
+def with_edits(vault: Vault, note: Note, compiled: str, unwanted: Unwanted) -> str:
+    """A compiled text with what a person has done to the note that it replaces."""
+    revision = vault.revision(note)
+    if not revision:
+        return merge([], note.text, compiled, unwanted)
+    if vault.is_edited(note):
+        return merge(revision.lines.split(), note.text, compiled, unwanted)
+    return compiled
+
+
+def write_drafts(vault: Vault, drafts: Mapping[str, Draft], texts: Mapping[str, str]) -> None:
+    """Note all drafts in the book, and write the `texts` of those that have changed. Both go by name in the vault.
+
+    The book learns of each text before it is written, so that a kill in between leaves every page explained.
+    """
+    for name in texts:
+        vault.path(name + ".md")  # refuses a link out of the vault before anything has changed
+    for name, draft in drafts.items():
+        before = vault.book.revisions.get(draft.stamp)
+        lines = before.lines if before else " ".join(line_hashes(draft.text))
+        vault.book.revisions[draft.stamp] = Revision(draft.key, name, lines, draft.rests)
+    if texts:
+        vault.save_book()
+    for name, text in texts.items():
+        vault.write(name, text, drafts[name].stamp)
+
+
+def retract(vault: Vault, note: Note, unwanted: Unwanted, rename: bool) -> None:
+    """Take out of a note all that we wrote, with `rename` its name too. What a person added stays, as their page."""
+    left = with_edits(vault, note, "", unwanted)
+    if not left.strip():
+        vault.remove(note)
+    elif rename:
+        vault.write(f"concepts/your-notes-{digest(left, length=8)}", left)
+        vault.remove(note)
+    else:
+        vault.write(note.name, left)
+
+
+def index_line(page: Note) -> str:
+    line = f"- {link(page.name, page.title)}"
+    if page.summary:
+        line += f" — {inline(memory.clip(page.summary, 2 * MAX_SUMMARY))}"
+    if page.tags:
+        line += f" ( {' '.join(f'#{page_slug(tag)}' for tag in page.tags[:MAX_TAGS])})"
+    return line
+
+
+def _render_index(pages: Iterable[Note], has_title: bool) -> str:
+    groups: dict[str, list[str]] = {category: [] for category in CATEGORIES}
+    for page in sorted(pages, key=lambda page: (page.project, page.title.lower(), page.name)):
+        groups.setdefault(page.category, []).append(index_line(page))
+    lines = [] if has_title else ["# Wiki Index", ""]
+    for category, entries in groups.items():
+        lines += section(CATEGORIES.get(category) or inline(category.capitalize()), entries)
+    return "\n".join(lines).rstrip("\n") + "\n"
+
+
+def write_index(vault: Vault, gone: Collection[str] = ()) -> None:
+    """List every page that the index does not list in someone else's words. Their lines on `gone` pages go."""
+
+    def is_dead(line: str) -> bool:
+        first = WIKILINK.search(line)
+        return first is not None and split_link(first[1])[0] in gone
+
+    index = vault.notes.get("index")
+    if index and index.problem and not index.text:
+        raise memory.Refusal(f"{index.path} cannot be read: {index.problem}")
+    theirs = Note("index", "", body=with_edits(vault, index, "", is_dead) if index else "")
+    listed = {vault.resolve(entry.target, theirs) for entry in theirs.links}
+    unlisted = (page for name, page in vault.pages.items() if name not in listed)
+    has_title = any(line.startswith("# ") for line in theirs.prose)
+    draft = Draft("index", _render_index(unlisted, has_title), rests=["every page"])
+    text = with_edits(vault, index, draft.text, is_dead) if index else draft.text
+    is_current = index and (index.stamp, index.text) == (draft.stamp, text)
+    write_drafts(vault, {"index": draft}, {} if is_current else {"index": text})
+
+
+def settle_book(vault: Vault) -> None:
+    """End a round of writing: the book keeps only the revisions that a note still bears."""
+    stamps = {note.stamp for note in vault.notes.values()}
+    vault.book.revisions = {stamp: revision for stamp, revision in vault.book.revisions.items() if stamp in stamps}
+    vault.save_book()
