@@ -104,6 +104,7 @@ BAD_WRITES = [
     (["handoff", "--actor", "me\n- updated_by: you"], "Next.", "actor"),
     (["handoff", *ACTOR], f"Next.\nUse {KEY}", "line 2"),
     (["handoff", *ACTOR], " \n", "no text"),
+    (["handoff", "--text", "Next.", "--input", "next.md", *ACTOR], "", "give one"),
     (["handoff", *ACTOR], "diff --git a/x b/x\n", "diff"),
     (["handoff", *ACTOR], "x" * 1_000_001, "limit"),
     (["runbook", *ACTOR], "```sh\nmake\n", "never closed"),
@@ -272,3 +273,26 @@ def test_another_tools_pack_is_adopted_and_trimmed_with_nothing_lost(world):
     (saved,) = world.json("project", "trim")
     assert docs.text(saved["overflow"]) == handoff and "- updated_by: codex/old" in docs.text("handoff.md")
     assert docs.problems() == set() and world.json("project", "trim") == []
+
+
+@pytest.mark.parametrize("spelling", ["8,000 bytes", "8000 Bytes", "8.000 bytes", "8 000\u00a0bytes", "8'000 bytes"])
+def test_a_lowered_limit_is_read_however_its_thousands_are_marked(world, docs, spelling):
+    agents = world.repo / "AGENTS.md"
+    agents.write_text(agents.read_text().replace("24,000 bytes", spelling), encoding="utf-8")
+    assert world.json("project", "gotcha", "Zebra hangs", "--text", "Start the queue.", *ACTOR)["limit"] == 8000
+
+
+def test_a_decision_is_not_recorded_twice_but_its_title_may_be_taken_over(world, docs):
+    docs.decide("Queue in Redis")
+    again = ["Queue in Redis", "--context", "A.", "--decision", "B.", "--consequences", "C.", *ACTOR]
+    assert "--supersedes 1" in world.run("project", "decide", *again, status=2).stderr
+    assert docs.decide("Queue in Redis", "--supersedes", "1")["file"] == "decisions/ADR-0002.md"
+
+
+def test_an_overlong_diagram_does_not_stop_the_trimming_of_other_files(world, docs):
+    (docs.folder / "diagrams/flow.mmd").write_text("graph TD\n" + "a --> b\n" * 200)
+    (docs.folder / "decisions/ADR-0001.md").write_text(
+        "# One\n\n" + "Why.\n" * 99 + "\n— by human · 2026-01-01\n", "utf-8"
+    )
+    assert [saved["file"] for saved in world.json("project", "trim")] == ["decisions/ADR-0001.md"]
+    assert "split it" in world.run("project", "check", status=1).stdout

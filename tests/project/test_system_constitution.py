@@ -22,24 +22,23 @@ def table(first_heading):
 
 
 @pytest.fixture
-def project_text(monkeypatch):
+def scripts(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "skills/memory-project/scripts")
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    import project_text
-
-    return project_text
 
 
 def test_the_budgets_of_recall():
     assert table("Injection") == {moment: [size] for moment, size in memory.BUDGETS.items()}
 
 
-def test_the_tiers_and_limits_of_the_pack(project_text):
-    hot = (*memory.HOT_FILES, project_text.SECTION)
-    limits = {name: ["hot" if name in hot else "warm", x.bytes, x.lines] for name, x in project_text.LIMITS.items()}
+def test_the_tiers_and_limits_of_the_pack(scripts):
+    from project_limits import AGENTS, COLD_FOLDERS, LIMITS
+
+    hot = (*memory.HOT_FILES, AGENTS)
+    limits = {name: ["hot" if name in hot else "warm", x.bytes, x.lines] for name, x in LIMITS.items()}
     assert table("File of the project pack") == limits
     assert set(memory.WARM_FILES) < set(limits)
-    assert tuple(re.findall(r"`(\w+)/`", table("Tier")["cold"][0])) == project_text.COLD_FOLDERS
+    assert tuple(re.findall(r"`(\w+)/`", table("Tier")["cold"][0])) == COLD_FOLDERS
 
 
 def test_the_other_limits():
@@ -48,12 +47,14 @@ def test_the_other_limits():
     assert stated and stated == actual
 
 
-def test_the_scopes_the_frame_the_mask_and_the_attribution(project_text):
+def test_the_scopes_the_frame_the_mask_and_the_attribution(scripts):
+    from project_text import signed
+
     assert tuple(table("Scope")) == memory.SCOPES
     for stated in (memory.MASK, memory.FRAME_OPENING.split()[0]):
         assert f"`{stated}`" in SYSTEM
     signature = re.search(r"`(— by .*?)`", SYSTEM)[1].replace("ACTOR", "human").replace("YYYY-MM-DD", memory.now()[:10])
-    assert project_text.signed("Text.", "human") == f"Text.\n\n{signature}\n"
+    assert signed("Text.", "human") == f"Text.\n\n{signature}\n"
 
 
 def test_it_stays_short():

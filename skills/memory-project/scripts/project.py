@@ -3,43 +3,39 @@
 from __future__ import annotations
 
 import argparse
-import math
 import re
 import sys
-from collections import Counter
 from dataclasses import asdict
 
 import project_check
+import project_decisions
+import project_history
 import project_init
 import project_write
+from project_limits import CARD
 from project_pack import MAX_TEXT_BYTES, Pack, Saved, version_of
-from project_text import ACTOR, find_section, title_of
+from project_text import ACTOR, find_section, sections
 
 import memory
-from memory import Report, Verbs, flag, option
+from memory import PACK_FOLDER, Report, Verbs, flag, option
 
-SHORT_NAMES = {"card": "project-card.md", "diagrams": "diagrams/README.md"}
-TEMPLATE_ACTOR = "memory/init"
-EXCERPT_BYTES = 600
+SHORT_NAMES = {"card": CARD, "diagrams": "diagrams/README.md"}
 
 
 def file_name(given: str) -> str:
-    name = given.replace("\\", "/").removeprefix(memory.PACK_FOLDER + "/")
-    return SHORT_NAMES.get(name.lower()) or (name if "." in name else f"{name.lower()}.md")
+    name = given.replace("\\", "/").removeprefix("./").removeprefix(f"{PACK_FOLDER}/")
+    return name if "." in name else SHORT_NAMES.get(name.lower(), f"{name.lower()}.md")
 
 
 def decision_number(text: str) -> int:
     return int(text.upper().removeprefix("ADR-"))
 
 
-FILE = (
-    option("file", "card, handoff, architecture, runbook, gotchas, or a path in the pack", type=file_name),
-    option("--section", "only what stands under this ## heading", metavar="TITLE"),
-)
-TEXT = (
-    option("--text", "the Markdown; without this it is read from --input"),
-    option("--input", "a file of Markdown; `-`, the default, reads stdin", default="-", metavar="FILE"),
-)
+FILE = option("file", "card, handoff, architecture, runbook, gotchas, or a path in the pack", type=file_name)
+SECTION = option("--section", "only what stands under this ## heading", metavar="TITLE")
+BASE = option("--base", "the version that you have read", default="", metavar="VERSION")
+TEXT = option("--text", "the Markdown; without this it is read from --input")
+INPUT = option("--input", "a file of Markdown; `-`, the default, reads stdin", default="-", metavar="FILE")
 TITLE = option("title", "one line, in the words that someone would search for")
 BY = option("--actor", "who writes; a person at a terminal is `human`", metavar="HOST/MODEL")
 verbs = Verbs("project", str(__doc__))
@@ -48,68 +44,79 @@ verbs = Verbs("project", str(__doc__))
 def the_pack() -> Pack:
     pack = Pack(memory.find_project().root)
     if not pack.folder.is_dir():
-        raise memory.Refusal(f"{pack.root} has no {memory.PACK_FOLDER}/; create it with `project init`")
+        raise memory.Refusal(f"{pack.root} has no {PACK_FOLDER}/; create it with `project init`")
     return pack
 
 
 def actor_of(args: argparse.Namespace) -> str:
-    actor = (args.actor or ("human" if memory.has_person() else "")).strip().lower()
+    if not args.actor and memory.has_person():
+        return "human"
+    actor = (args.actor or "").strip().lower()
     if not re.fullmatch(ACTOR, actor):
         raise memory.Refusal("every write names its actor; add --actor HOST/MODEL or --actor human")
     return actor
 
 
 def text_of(args: argparse.Namespace) -> str:
-    if args.text is not None:
-        return memory.decode(args.text.encode("utf-8", "replace"))
-    return "" if args.input == "-" and sys.stdin.isatty() else memory.read_text(args.input, MAX_TEXT_BYTES)
+    if args.text is None:
+        return "" if args.input == "-" and sys.stdin.isatty() else memory.read_text(args.input, MAX_TEXT_BYTES)
+    if args.input != "-":
+        raise memory.Refusal("--text and --input are not allowed with each other; give one")
+    return as_read(args.text)
+
+
+def as_read(argument: str) -> str:
+    """An argument as it will be read back from a file, so that its version is the file's."""
+    return memory.decode(argument.encode("utf-8", "replace"))
 
 
 def written(saved: Saved) -> Report:
-    line = (
-        f"Wrote {memory.PACK_FOLDER}/{saved.file}: version {saved.version}, {saved.bytes:,} of {saved.limit:,} bytes."
-    )
-    overflow = f" What did not fit is in {memory.PACK_FOLDER}/{saved.overflow}." if saved.overflow else ""
-    return Report(asdict(saved), line + overflow)
+    text = f"Wrote {PACK_FOLDER}/{saved.file}: version {saved.version}, {saved.bytes:,} of {saved.limit:,} bytes."
+    if saved.overflow:
+        text += f" What did not fit is in {PACK_FOLDER}/{saved.overflow}."
+    return Report(asdict(saved), text)
 
 
-def shown(name: str, whole: str, part: str) -> Report:
-    text, version = memory.scrub(part), version_of(whole)
-    return Report({"file": name, "version": version, "text": text}, f"version: {version}\n\n{text.strip()}")
+def shown(name: str, version: str, text: str, status: int = 0) -> Report:
+    text = memory.scrub(text)
+    return Report({"file": name, "version": version, "text": text}, f"version: {version}\n\n{text.strip()}", status)
 
 
 @verbs.add(
     "init",
-    option("--host", "point this host to AGENTS.md in any case", action="append", choices=("claude", "gemini")),
+    option(
+        "--host", "point this host to AGENTS.md in any case", action="append", choices=[*project_init.POINTER_FILES]
+    ),
     flag("--dry-run", "say what would happen, and change nothing"),
 )
 def _init(args: argparse.Namespace) -> Report:
     """Create what is missing of docs/ai/, and add one section to AGENTS.md. Nothing is overwritten."""
     pack = Pack(memory.find_project().root)
-    handoff = project_write.stamped(project_init.template("handoff.md"), TEMPLATE_ACTOR)
-    steps = project_init.init(pack, handoff, args.host or (), args.dry_run)
+    steps = project_init.init(pack, args.host or (), args.dry_run)
+    if not steps:
+        return Report([], "The pack is complete; nothing was changed.")
     rows = [{"action": step.action, "file": step.path.relative_to(pack.root).as_posix()} for step in steps]
     lines = [f"{row['action']:<6} {row['file']}" for row in rows]
-    lines.append(
-        "A dry run: nothing was changed." if args.dry_run else "Next, ask your agent to fill the project pack."
-    )
-    return Report(rows, "\n".join(lines) if rows else "The pack is complete; nothing was changed.")
+    closing = "A dry run: nothing was changed." if args.dry_run else "Next, ask your agent to fill the project pack."
+    return Report(rows, "\n".join([*lines, closing]))
 
 
-@verbs.add("read", *FILE)
+@verbs.add("read", FILE, SECTION)
 def _read(args: argparse.Namespace) -> Report:
     """Print a file or one section, with the version that `write --base` needs."""
-    whole = the_pack().read(args.file)
-    if not whole:
-        raise memory.Refusal(f"{memory.PACK_FOLDER}/{args.file} is missing or empty; `project write` needs no --base")
-    part = find_section(whole, args.section) if args.section else whole
-    if part is None:
-        titles = (title_of(heading) for heading, _ in memory.sections(whole, 2)[1:])
-        raise memory.Refusal(f"{args.file} has no such section; it has: {', '.join(titles)}")
-    return shown(args.file, whole, part)
+    text = the_pack().read(args.file)
+    if not text:
+        raise memory.Refusal(f"{PACK_FOLDER}/{args.file} is missing or empty; `project write` needs no --base")
+    if not args.section:
+        return shown(args.file, version_of(text), text)
+    section = find_section(text, args.section)
+    if not section:
+        titles = ", ".join(part.title for part in sections(text) if part.is_entry)
+        raise memory.Refusal(f"{args.file} has no such section; it has: {titles or 'none'}")
+    return shown(args.file, version_of(text), section.body)
 
 
-@verbs.add("write", *FILE, option("--base", "the version that you have read", default="", metavar="VERSION"), *TEXT, BY)
+@verbs.add("write", FILE, SECTION, BASE, TEXT, INPUT, BY)
 def _write(args: argparse.Namespace) -> Report:
     """Replace a file or one section. A writer who has not seen the current version is refused, and shown it."""
     pack, actor = the_pack(), actor_of(args)
@@ -117,14 +124,14 @@ def _write(args: argparse.Namespace) -> Report:
         return written(project_write.write(pack, args.file, text_of(args), actor, args.base, args.section))
     except project_write.Unseen as unseen:
         memory.say(f"memory: {memory.describe(unseen)}")
-        return shown(args.file, unseen.current, unseen.current).but(status=unseen.status)
+        return shown(args.file, version_of(unseen.current), unseen.current, unseen.status)
 
 
-@verbs.add("gotcha", TITLE, *TEXT, BY)
+@verbs.add("gotcha", TITLE, TEXT, INPUT, BY)
 def _gotcha(args: argparse.Namespace) -> Report:
     """Add a lasting trap. When the file is full, the oldest move to history/."""
     pack, actor = the_pack(), actor_of(args)
-    return written(project_write.add_gotcha(pack, args.title, text_of(args), actor))
+    return written(project_write.add_gotcha(pack, as_read(args.title), text_of(args), actor))
 
 
 @verbs.add(
@@ -138,15 +145,20 @@ def _gotcha(args: argparse.Namespace) -> Report:
 )
 def _decide(args: argparse.Namespace) -> Report:
     """Record a lasting decision as the next ADR."""
-    parts = {"Context": args.context, "Decision": args.decision, "Consequences": args.consequences}
-    return written(project_write.decide(the_pack(), args.title, parts, actor_of(args), args.supersedes))
+    pack, actor = the_pack(), actor_of(args)
+    title = project_write.checked_title(as_read(args.title))
+    context, choice, consequences = map(as_read, (args.context, args.decision, args.consequences))
+    for text in (context, choice, consequences):
+        project_write.check_section(text)
+    decision = project_decisions.Decision(title, context, choice, consequences, args.supersedes)
+    return written(project_decisions.decide(pack, decision, actor))
 
 
 @verbs.add("deprecate", option("number", "the decision's number", type=decision_number), BY)
 def _deprecate(args: argparse.Namespace) -> Report:
     """Withdraw a decision that nothing replaces. It becomes cold."""
-    name = project_write.deprecate(the_pack(), args.number, actor_of(args))
-    return Report({"file": name}, f"Deprecated {memory.PACK_FOLDER}/{name}.")
+    name = project_decisions.deprecate(the_pack(), args.number, actor_of(args))
+    return Report({"file": name}, f"Deprecated {PACK_FOLDER}/{name}.")
 
 
 @verbs.add(
@@ -156,27 +168,14 @@ def _deprecate(args: argparse.Namespace) -> Report:
 )
 def _history(args: argparse.Namespace) -> Report:
     """Search the cold files, which `search` leaves out."""
-    pack, wanted, found = the_pack(), set(memory.terms(" ".join(args.query))), []
+    wanted = set(memory.terms(" ".join(args.query)))
     if not wanted or args.k < 1:
         raise memory.Refusal("history needs some words to look for, and -k of at least 1")
-    for name in pack.names():
-        # learning/ is the coach's, and would give answers away.
-        if name.endswith((".md", ".txt")) and not name.startswith("learning/") and pack.tier(name) in ("cold", ""):
-            for heading, body in memory.sections(memory.scrub(memory.read_text(pack.path(name)))):
-                if body.strip() and (shared := wanted.intersection(memory.terms(heading + body))):
-                    found.append((shared, name, title_of(heading), body.strip()))
-    counts = Counter(term for shared, *_ in found for term in shared)
-    found.sort(key=lambda hit: -sum(math.log(1 + len(found) / counts[term]) for term in hit[0]))
-    hits = [{"file": name, "section": title, "text": excerpt(body, wanted)} for _, name, title, body in found[: args.k]]
-    lines = [f"{hit['file']}: {hit['section']}\n{hit['text']}" for hit in hits]
-    return Report(hits, "\n\n".join(["Cold text: check it against the code.", *lines]) if hits else "Nothing found.")
-
-
-def excerpt(body: str, wanted: set[str]) -> str:
-    """A short section whole, and a long one from its best line on."""
-    lines = body.split("\n")
-    scores = [len(wanted.intersection(memory.terms(line))) for line in lines] if len(body) > EXCERPT_BYTES else [0]
-    return memory.clip("\n".join(lines[scores.index(max(scores)) :]), EXCERPT_BYTES)
+    passages = project_history.search(the_pack(), wanted, args.k)
+    if not passages:
+        return Report([], "Nothing found.")
+    texts = [f"{passage.file}: {passage.section}\n{passage.text}" for passage in passages]
+    return Report(list(map(asdict, passages)), "\n\n".join(["Cold text: check it against the code.", *texts]))
 
 
 @verbs.add("check")
@@ -185,15 +184,16 @@ def _check(args: argparse.Namespace) -> Report:
     pack = the_pack()
     problems, warnings = list(project_check.problems(pack)), list(project_check.warnings(pack))
     lines = [f"{problem.file}: {problem.rule}: {problem.message}" for problem in problems] or ["The pack is in order."]
-    data = {"ok": not problems, "problems": [asdict(problem) for problem in problems], "warnings": warnings}
-    return Report(data, "\n".join(lines + [f"warning: {warning}" for warning in warnings]), int(bool(problems)))
+    lines += [f"warning: {warning}" for warning in warnings]
+    data = {"ok": not problems, "problems": list(map(asdict, problems)), "warnings": warnings}
+    return Report(data, "\n".join(lines), 1 if problems else 0)
 
 
 @verbs.add("trim")
 def _trim(args: argparse.Namespace) -> Report:
     """Bring overlong files within their limits, keeping what is cut in history/."""
     reports = [written(saved) for saved in project_write.trim(the_pack())]
-    text = "\n".join(report.text for report in reports) or "Every file is within its limit."
+    text = "\n".join(report.text for report in reports) or "There is nothing to trim."
     return Report([report.data for report in reports], text)
 
 

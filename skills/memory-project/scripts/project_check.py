@@ -6,29 +6,30 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from project_init import instructions_file, marked_section
-from project_pack import Pack, kind_of
-from project_text import (
-    DECISION,
-    SECTION,
-    Limit,
-    count_lines,
-    secret_line,
-    split_signature,
-    title_of,
-)
+from project_limits import AGENTS, DECISION, GOTCHAS, HANDOFF, Size, kind_of
+from project_pack import Pack
+from project_text import is_signed, secret_line, sections
 
 import memory
 
 HOT_TOTAL_BYTES = 21_000  # about 7,000 tokens, for all that every session reads
+SNIFFED_BYTES = 4096  # a picture or an archive shows a NUL byte well before this
 HOUSEKEEPING = r"\.(?:gitignore|gitkeep|gitattributes|handoff\.lock|DS_Store|.+\.tmp)"
+UNSIGNED = "must end with the line `— by HOST/MODEL · YYYY-MM-DD`"
+
+
+class Fault(NamedTuple):
+    rule: str  # overrun, secret, attribution, undeclared, missing or unreadable
+    message: str
 
 
 @dataclass(frozen=True)
 class Problem:
     file: str
-    rule: str  # overrun, secret, attribution, undeclared, missing or unreadable
+    rule: str
     message: str
 
 
@@ -39,84 +40,84 @@ def problems(pack: Pack) -> Iterator[Problem]:
     for path in sorted(pack.folder.rglob("*")):
         name = path.relative_to(pack.folder).as_posix()
         if path.is_symlink() or not (path.is_dir() or re.fullmatch(HOUSEKEEPING, path.name)):
-            yield from _found(f"{memory.PACK_FOLDER}/{name}", _file_faults(pack, name))
-    yield from _found("AGENTS.md", _section_faults(pack))
+            yield from _problems_of(f"{memory.PACK_FOLDER}/{name}", _file_faults(pack, name))
+    yield from _problems_of(AGENTS, _section_faults(pack))
 
 
-def _found(file: str, faults: Iterator[tuple[str, str]]) -> Iterator[Problem]:
+def warnings(pack: Pack) -> Iterator[str]:
+    """The rest of AGENTS.md and CLAUDE.md is the team's own, so its size fails nothing."""
+    paths = [pack.root / AGENTS, pack.root / "CLAUDE.md", *(pack.folder / name for name in memory.HOT_FILES)]
+    distinct = {path.resolve() for path in paths if path.is_file()}
+    total = sum(path.stat().st_size for path in distinct)
+    if total > HOT_TOTAL_BYTES:
+        yield f"{AGENTS}, CLAUDE.md and the hot files come to {total:,} bytes; aim at {HOT_TOTAL_BYTES:,}"
+
+
+def _problems_of(file: str, faults: Iterator[Fault]) -> Iterator[Problem]:
     """A file that cannot be checked fails, and the others are still checked."""
     try:
         for rule, message in faults:
             yield Problem(memory.scrub(file), rule, memory.scrub(message))
     except (memory.Refusal, OSError) as error:
-        yield Problem(memory.scrub(file), "unreadable", str(error))
+        yield Problem(memory.scrub(file), "unreadable", memory.describe(error))
 
 
-def _file_faults(pack: Pack, name: str) -> Iterator[tuple[str, str]]:
-    path, tier = pack.path(name), pack.tier(name)
-    if not tier:
-        yield "undeclared", f'add a line like "- `{name.partition("/")[0]}`: WARM" to AGENTS.md, or move it to history/'
-    if not is_text(path):
+def _file_faults(pack: Pack, name: str) -> Iterator[Fault]:
+    path = pack.path(name)
+    if pack.tier(name) is None:
+        line = f"- `{name.partition('/')[0]}`: WARM"
+        yield Fault("undeclared", f'add a line like "{line}" to {AGENTS}, or move it to history/')
+    if not _is_text(path):
         return
     text = memory.read_text(path)
     yield from _secret(text)
-    if is_bounded(pack, name):
-        yield from _overrun(text, pack.limit(name), "run `project trim`")
-    yield from (("attribution", message) for message in _unattributed(name, text))
+    if pack.is_bounded(name):
+        remedy = "split it into two diagrams" if name.endswith(".mmd") else "run `project trim`"
+        yield from _overrun(text, pack.limit(name), remedy)
+    for message in _lacking_attribution(name, text):
+        yield Fault("attribution", message)
 
 
-def is_text(path: str) -> bool:
+def _section_faults(pack: Pack) -> Iterator[Fault]:
+    _, text = instructions_file(pack, AGENTS)
+    section = marked_section(text)
+    if section is None:
+        yield Fault("missing", "it has no Project Memory section; run `project init`")
+    else:
+        yield from _secret(section, lines_before=text[: text.index(section)].count("\n"))
+        yield from _overrun(section, pack.section_limit(), "shorten the Project Memory section")
+
+
+def _is_text(path: str) -> bool:
     if not os.path.isfile(path):
         return False
     with open(path, "rb") as file:
-        return "\0" not in memory.decode(file.read(4096))
+        return "\0" not in memory.decode(file.read(SNIFFED_BYTES))
 
 
-def is_bounded(pack: Pack, name: str) -> bool:
-    return name.endswith((".md", ".mmd")) and pack.tier(name) in ("hot", "warm")
-
-
-def _section_faults(pack: Pack) -> Iterator[tuple[str, str]]:
-    text = instructions_file(pack, "AGENTS.md")[1]
-    section = marked_section(text)
-    if section is None:
-        yield "missing", "it has no Project Memory section; run `project init`"
-    else:
-        yield from _secret(section, text[: text.index(section)].count("\n"))
-        yield from _overrun(section, pack.limit(SECTION, SECTION), "shorten the Project Memory section")
-
-
-def _secret(text: str, lines_before: int = 0) -> Iterator[tuple[str, str]]:
+def _secret(text: str, lines_before: int = 0) -> Iterator[Fault]:
     if line := secret_line(text):
-        yield "secret", f"line {lines_before + line} seems to hold a secret or private text; remove and rotate it"
+        yield Fault(
+            "secret", f"line {lines_before + line} seems to hold a secret or private text; remove and rotate it"
+        )
 
 
-def _overrun(text: str, limit: Limit, remedy: str) -> Iterator[tuple[str, str]]:
+def _overrun(text: str, limit: Size, remedy: str) -> Iterator[Fault]:
     if not limit.holds(text):
-        yield "overrun", f"{Limit(len(text.encode()), count_lines(text))} against a limit of {limit}; {remedy}"
+        yield Fault("overrun", f"{Size.of(text)} against a limit of {limit}; {remedy}")
 
 
-def _unattributed(name: str, text: str) -> Iterator[str]:
-    ending = "must end with the line `— by HOST/MODEL · YYYY-MM-DD`"
-    if name == "handoff.md":
-        for field, shape, example in (
-            ("updated", r"\d{4}-\d\d-\d\d", "YYYY-MM-DD"),
-            ("updated_by", r"\S", "HOST/MODEL"),
-        ):
-            if not re.search(rf"(?im)^[-*] {field}: *{shape}", text):
-                yield f"its head needs the line `- {field}: {example}`"
-    elif kind_of(name) == DECISION and not split_signature(text)[1]:
-        yield f"it {ending}"
-    elif name == "gotchas.md":
-        for heading, body in memory.sections(text, 2):
-            is_entry = body.strip() if heading.startswith("## ") else re.search(r"(?m)^(?:[-*]|###) ", body)
-            if is_entry and not split_signature(body)[1]:
-                yield f"{memory.clip(title_of(heading), 60)!r} {ending}"
-
-
-def warnings(pack: Pack) -> Iterator[str]:
-    """The rest of AGENTS.md and CLAUDE.md is the team's own, so its size fails nothing."""
-    paths = [pack.root / "AGENTS.md", pack.root / "CLAUDE.md", *(pack.folder / name for name in memory.HOT_FILES)]
-    total = sum(path.stat().st_size for path in {path.resolve() for path in paths if path.is_file()})
-    if total > HOT_TOTAL_BYTES:
-        yield f"AGENTS.md, CLAUDE.md and the hot files come to {total:,} bytes; aim at {HOT_TOTAL_BYTES:,}"
+def _lacking_attribution(name: str, text: str) -> Iterator[str]:
+    if name == HANDOFF:
+        if not re.search(r"(?im)^[-*] updated: *\d{4}-\d\d-\d\d", text):
+            yield "its head needs the line `- updated: YYYY-MM-DD`"
+        if not re.search(r"(?im)^[-*] updated_by: *\S", text):
+            yield "its head needs the line `- updated_by: HOST/MODEL`"
+    elif kind_of(name) == DECISION and not is_signed(text):
+        yield f"it {UNSIGNED}"
+    elif name == GOTCHAS:
+        for section in sections(text):
+            # Under the file's title, prose is an introduction, and only a list or a subheading is a gotcha.
+            has_gotcha = section.body.strip() if section.is_entry else re.search(r"(?m)^(?:[-*]|###) ", section.body)
+            if has_gotcha and not is_signed(section.body):
+                yield f"{memory.clip(section.title, 60)!r} {UNSIGNED}"

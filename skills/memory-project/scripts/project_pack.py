@@ -1,25 +1,27 @@
-"""A repository's docs/ai/ folder: its tiers, its lock, and the one way that a file in it is written."""
+"""A repository's docs/ai/ folder: its tiers, its lock, and how a file in it is written within its limit."""
 
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
-from project_text import (
+from project_limits import (
+    AGENTS,
     COLD_FOLDERS,
     DECISION,
     DIAGRAM,
     EXTRA,
+    GOTCHAS,
     LIMITS,
-    Limit,
-    secret_line,
+    Size,
+    kind_of,
     shortened,
+    tightened,
     without_oldest,
 )
+from project_text import secret_line, unstamped
 
 import memory
 
@@ -46,22 +48,15 @@ def refuse_secrets(text: str, source: str) -> None:
         raise memory.Refusal(f"{source} seems to hold a secret or private text in line {line}; name it, not its value")
 
 
-def kind_of(name: str) -> str:
-    """The row of LIMITS that a file belongs to."""
-    if re.fullmatch(r"(?i)decisions/ADR-\d{1,9}[^/]*\.md", name):
-        return DECISION
-    if re.fullmatch(r"diagrams/[^/]+\.mmd", name):
-        return DIAGRAM
-    return name if name in memory.HOT_FILES + memory.WARM_FILES else EXTRA
-
-
 class Pack:
     def __init__(self, root: str) -> None:
         self.root = Path(os.path.realpath(root))
         self.folder = self.root / memory.PACK_FOLDER
-        self.declared = memory.declared_tiers(root)
         if not memory.inside(str(self.folder), root) or ".git" in self.folder.resolve().relative_to(self.root).parts:
             raise memory.Refusal(f"{self.folder} leads out of the work tree; replace the link with a folder")
+        declared = memory.declared_tiers(root)
+        self._declared_tiers = {name: tier for name, (tier, _) in declared.items()}
+        self._declaring_lines = {name: line for name, (_, line) in declared.items()}
 
     def path(self, name: str) -> str:
         path = self.folder / name
@@ -77,46 +72,55 @@ class Pack:
     def names(self) -> list[str]:
         return [Path(path).relative_to(self.folder).as_posix() for path in memory.walk_files(str(self.folder))]
 
-    def tier(self, name: str) -> str:
-        """`hot`, `warm` or `cold`, or nothing for a file that nobody has declared."""
-        top = name.partition("/")[0]
+    def tier(self, name: str) -> str | None:
+        """`hot`, `warm` or `cold`, or None for a file that nobody has declared."""
+        top, kind = name.partition("/")[0], kind_of(name)
         if name in memory.HOT_FILES:
             return "hot"
-        if top in COLD_FOLDERS or (kind_of(name) == DECISION and memory.is_past_decision(self.read(name))):
+        if top in COLD_FOLDERS or (kind == DECISION and memory.is_past_decision(self.read(name))):
             return "cold"
-        if kind_of(name) != EXTRA or top in ("decisions", "diagrams"):
+        if kind != EXTRA or top in ("decisions", "diagrams"):
             return "warm"
-        declared = self.declared.get(name) or self.declared.get(top)
-        return "" if not declared else "cold" if declared[0] == "cold" else "warm"
+        declared = self._declared_tiers.get(name) or self._declared_tiers.get(top)
+        return "warm" if declared == "hot" else declared  # the start block has no room for a third hot file
 
-    def limit(self, name: str, kind: str = "") -> Limit:
-        """A file's limit. The line in AGENTS.md that gives its tier may tighten it, and cannot loosen it."""
-        kind = kind or kind_of(name)
-        line = (self.declared.get(name) or self.declared.get(kind) or ("", ""))[1]
+    def is_bounded(self, name: str) -> bool:
+        return name.endswith((".md", ".mmd")) and self.tier(name) in ("hot", "warm")
 
-        def least(unit: str) -> int:
-            asked = re.findall(rf"(?i)(?<![\d,])(\d[\d,]{{0,9}}) ?{unit}\b", line) if line.count("`") == 2 else []
-            return min([getattr(LIMITS[kind], unit), *(int(number.replace(",", "")) for number in asked)])
+    def limit(self, name: str) -> Size:
+        kind = kind_of(name)
+        return tightened(LIMITS[kind], self._declaring_lines.get(name) or self._declaring_lines.get(kind, ""))
 
-        return Limit(least("bytes"), least("lines"))
+    def section_limit(self) -> Size:
+        return tightened(LIMITS[AGENTS], self._declaring_lines.get(AGENTS, ""))
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        with memory.lock(self.path(LOCK)):
-            yield
+    def locked(self) -> AbstractContextManager[None]:
+        return memory.lock(self.path(LOCK))
 
     def save(self, name: str, text: str) -> Saved:
         """Write a file within its limit. What does not fit is safe in history/ before the file is replaced."""
         refuse_secrets(text, name)
         limit, overflow = self.limit(name), None
         if not limit.holds(text):
-            overflow = f"history/{memory.slug(Path(name).stem)}-{memory.now()[:10]}-{version_of(text)[:8]}.md"
-            kept, moved = without_oldest(text, limit) if name == "gotchas.md" else (text, "")
-            if not limit.holds(kept):
-                if kind_of(name) == DIAGRAM:
-                    raise memory.Refusal(f"{name} is over its limit of {limit}; split it into two diagrams")
-                kept, moved = shortened(kept, limit, f"(Shortened. In full: {overflow})"), text
-            memory.write_file(self.path(overflow), (moved or text).rstrip("\n") + "\n")
-            text = kept
+            text, moved = _split_overflow(name, text, limit)
+            overflow = _overflow_name(name, moved)
+            memory.write_file(self.path(overflow), moved.rstrip("\n") + "\n")
         memory.write_file(self.path(name), text)
         return Saved(name, version_of(text), len(text.encode()), limit.bytes, overflow)
+
+
+def _split_overflow(name: str, text: str, limit: Size) -> tuple[str, str]:
+    """What stays of an overlong text, and what goes to history/."""
+    if kind_of(name) == DIAGRAM:
+        raise memory.Refusal(f"{name} is over its limit of {limit}; split it into two diagrams")
+    kept = text
+    if name == GOTCHAS:
+        kept, oldest = without_oldest(text, limit)
+        if oldest.strip() and limit.holds(kept):
+            return kept, oldest
+    return shortened(kept, limit, f"(Shortened. In full: {_overflow_name(name, text)})"), text
+
+
+def _overflow_name(name: str, moved: str) -> str:
+    """Named by its content, so that a write that is killed and made again leaves one copy."""
+    return f"history/{memory.slug(Path(name).stem)}-{memory.now()[:10]}-{version_of(unstamped(moved))[:8]}.md"

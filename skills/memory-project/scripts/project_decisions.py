@@ -1,0 +1,101 @@
+"""Decision records. Each is written once, and after that only its status changes."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from project_limits import DECISION, kind_of
+from project_pack import Pack, Saved, refuse_secrets
+from project_text import Section, find_section, joined, paragraphs, signed, split_signature, with_section
+
+import memory
+
+STATUS_LINE = r"(?im)^[*> -]{0,4}status\W{0,3}:.*"
+
+
+@dataclass(frozen=True)
+class Decision:
+    title: str
+    context: str
+    decision: str
+    consequences: str
+    supersedes: int | None
+
+    @property
+    def status(self) -> str:
+        return "accepted" if self.supersedes is None else f"accepted; supersedes {label(self.supersedes)}"
+
+    def heading(self, number: int) -> str:
+        return f"# {label(number)}: {self.title}\n"
+
+    def text(self, number: int) -> str:
+        parts = [
+            Section(self.heading(number), f"Status: {self.status}"),
+            Section("## Context", self.context),
+            Section("## Decision", self.decision),
+            Section("## Consequences", self.consequences),
+        ]
+        return joined(parts)
+
+
+def label(number: int) -> str:
+    return f"ADR-{number:04}"
+
+
+def decide(pack: Pack, decision: Decision, actor: str) -> Saved:
+    """The older decision is marked second, so that a kill in between leaves two decisions and not none."""
+    with pack.locked():
+        older = None if decision.supersedes is None else _current_file(pack, decision.supersedes)
+        number = _number_for(pack, decision)
+        saved = pack.save(f"decisions/{label(number)}.md", signed(decision.text(number), actor))
+        if older:
+            _set_status(pack, older, f"superseded by {label(number)}", actor)
+        return saved
+
+
+def deprecate(pack: Pack, number: int, actor: str) -> str:
+    """Returns the decision's file."""
+    with pack.locked():
+        name = _current_file(pack, number)
+        _set_status(pack, name, "deprecated", actor)
+        return name
+
+
+def _files(pack: Pack) -> dict[int, str]:
+    return {int(re.findall(r"\d+", name)[0]): name for name in pack.names() if kind_of(name) == DECISION}
+
+
+def _current_file(pack: Pack, number: int) -> str:
+    """The file of a decision whose status may change."""
+    name = _files(pack).get(number)
+    if not name or pack.tier(name) == "cold":
+        raise memory.Refusal(f"there is no current decision {number}; see {memory.PACK_FOLDER}/decisions/")
+    refuse_secrets(pack.read(name), name)
+    return name
+
+
+def _number_for(pack: Pack, decision: Decision) -> int:
+    """The next free number, unless a killed run wrote this decision and did not get to mark the older one."""
+    files = _files(pack)
+    for number, name in files.items():
+        text = pack.read(name)
+        is_namesake = text.startswith(decision.heading(number)) and not memory.is_past_decision(text)
+        if is_namesake and number != decision.supersedes:
+            if decision.supersedes is not None and f"Status: {decision.status}\n" in text:
+                return number
+            raise memory.Refusal(f"{label(number)} has this title; to replace it, give --supersedes {number}")
+    return max(files, default=0) + 1
+
+
+def _set_status(pack: Pack, name: str, status: str, actor: str) -> None:
+    """The author's line stays. No limit applies, since the file turns cold."""
+    body, signature = split_signature(pack.read(name))
+    status = f"{status} ({actor}, {memory.now()[:10]})"
+    if find_section(body, "Status"):
+        body = with_section(body, "Status", status)
+    elif line := re.search(STATUS_LINE, body):
+        body = f"{body[: line.start()]}Status: {status}{body[line.end() :]}"
+    else:
+        body = paragraphs(body, f"Status: {status}")
+    memory.write_file(pack.path(name), paragraphs(body, signature))
