@@ -173,8 +173,9 @@ BAD_INPUTS = [
     (json.dumps(question(1)) + "\n{oops}", "line 2"),
     (json.dumps([question(1), question(1)]), "twice"),
     (json.dumps(question(1, category="trivia")), "category"),
-    (json.dumps(question(1, expected_answer_summary=7)), "expected_answer_summary"),
+    (json.dumps(question(1, expected_answer_summary={})), "expected_answer_summary"),
     (json.dumps(question(1, format=2)), "upgrade"),
+    (json.dumps(question(1, rubric="x" * 8001)), "limit of 8,000"),
     ("", "no question"),
 ]
 
@@ -218,3 +219,31 @@ def test_an_erased_lesson_leaves_the_bank_with_all_that_was_said_about_it(world,
     world.run("forget", lesson["id"], "--hard")
     assert world.files_holding("narwhal", coach.folder) == []
     assert coach("validate") == {"questions": 3, "attempts": 0, "stale": []}
+
+
+def test_a_reply_to_another_projects_question_goes_with_the_erased_lesson(world, coach):
+    other = Coach(world, world.new_repo("billing"))
+    lesson = world.json("remember", "Restart the narwhal before a deploy.", "--kind", "question", cwd=other.repo)
+    other.add(question(1, source=lesson["id"]))
+    coach("trace-code", "--all-projects")
+    coach("answer", "Restart the narwhal")
+    (coach.folder / ".session.json.0a1b2c3d.tmp").write_text("A killed write about the narwhal.")
+    world.run("forget", lesson["id"], "--hard", cwd=other.repo)
+    assert world.files_holding("narwhal", coach.folder) == []
+
+
+def test_retire_reaches_the_open_question_in_another_project(world, coach):
+    other = Coach(world, world.new_repo("billing"))
+    other.add(question(1))
+    coach.add(question(1, category="change"))
+    coach("retire", coach("trace-code", "--all-projects")["id"])
+    assert (other("validate")["questions"], coach("validate")["questions"]) == (3, 4)
+
+
+def test_nothing_is_stored_that_could_not_be_read_back(coach):
+    coach.add(question(1, rubric="a://u:p@h " * 799))  # it grows when it is masked
+    many = [question(number, rubric="字" * 8000) for number in range(2, 702)]
+    halves = ["\n".join(json.dumps(row, ensure_ascii=False) for row in half) for half in (many[:350], many[350:])]
+    coach("add", stdin=halves[0])
+    assert "limit of 16,000,000" in coach.refusal("add", stdin=halves[1])
+    assert coach("validate")["questions"] == 354
