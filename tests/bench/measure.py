@@ -58,7 +58,7 @@ def holdout(world, runs=1000):
         (200, 0.2, 0.3, 0.5), (200, 0.5, 0.3, 0.5), (500, 0.2, 0.3, 0.5),
     ]:  # fmt: skip
         seeds = (f"{sessions} {share} {effect} {run}" for run in range(runs))
-        verdicts = Counter(measure_sim.trial(seed, sessions, share, chance, effect)["verdict"] for seed in seeds)
+        verdicts = Counter(measure_sim.trial(seed, sessions, share, chance, effect).verdict for seed in seeds)
         shares = "".join(f"{verdicts[name] / runs:8.1%}" for name in ("helps", "harms", "unclear", "too_thin"))
         print(f"{sessions:8} {share:9.0%} {chance:7.0%} {effect:7}{shares}", flush=True)
 

@@ -14,9 +14,9 @@ import memory
 
 sys.path.insert(0, str(Path(memory.__file__).parent / "skills/memory-measure/scripts"))
 
-from measure_history import Session
 from measure_holdout import compare
 from measure_mistakes import Mistake, mark_repeats
+from measure_sessions import Session
 
 DAY = 86_400
 PITFALLS = [  # a command, its error, and what works

@@ -33,8 +33,8 @@ def test_the_ledger_says_what_was_injected_where_why_and_how_large_and_holds_nob
     assert [(row["moment"], row["ms"] > 0) for row in ledger(world, "hook")] == [("start", True), ("prompt", True)]
     assert all(path.read_bytes().startswith(content) for path, content in before.items())
     assert world.files_holding("zebrafish", world.store / "ledger") == []
-    cost = world.json("measure")["cost"]
-    assert (cost["injected_bytes"], cost["hooks"]) == (len((start + prompt).encode()), 2)
+    report = world.json("measure")
+    assert (report["cost"]["injected_bytes"], report["hooks"]["calls"]) == (len((start + prompt).encode()), 2)
 
 
 def test_a_model_calls_tokens_and_the_price_that_its_host_reports_reach_the_report(world):
@@ -80,14 +80,14 @@ def test_the_hash_holds_out_the_set_share_and_nobody_by_default(monkeypatch):
 
 def test_the_interval_matches_an_independent_implementation():
     """The values are those of statsmodels: confint_proportions_2indep(..., method="newcomb")."""
-    from measure_holdout import difference
+    from measure_holdout import Share, newcombe
 
-    assert difference(56, 70, 48, 80) == pytest.approx((0.2, 0.0524, 0.3339), abs=1e-4)
-    assert difference(5, 56, 0, 29)[1:] == pytest.approx((-0.0381, 0.1926), abs=1e-4)
+    assert newcombe(Share(56, 70), Share(48, 80)) == pytest.approx((0.0524, 0.3339), abs=1e-4)
+    assert newcombe(Share(5, 56), Share(0, 29)) == pytest.approx((-0.0381, 0.1926), abs=1e-4)
 
 
 def verdicts(runs, sessions, share, chance, effect):
-    return Counter(trial(seed, sessions, share, chance, effect)["verdict"] for seed in range(runs))
+    return Counter(trial(seed, sessions, share, chance, effect).verdict for seed in range(runs))
 
 
 def test_the_hold_out_claims_an_effect_that_is_not_there_about_one_time_in_twenty():

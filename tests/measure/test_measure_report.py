@@ -110,7 +110,8 @@ def test_each_metric_equals_the_value_worked_out_from_its_definition(small):
 
 
 def test_cost_counts_each_call_once_and_an_unanswered_one_as_reserved(small):
-    assert small.json("measure")["cost"] == {
+    report = small.json("measure")
+    assert report["cost"] == {
         "model_calls": 3,
         "model_tokens": 1000 + 2000 + 9000,
         "priced_calls": 1,
@@ -120,10 +121,8 @@ def test_cost_counts_each_call_once_and_an_unanswered_one_as_reserved(small):
         "injected_sessions": 3,
         "tokens_per_session": 200,
         "guarded_commands": 1,
-        "hooks": 20,  # the slow one is older than a week
-        "hook_median_ms": 10,
-        "hook_p95_ms": 19,
     }
+    assert report["hooks"] == {"calls": 20, "median_ms": 10, "p95_ms": 19}  # the slow one is older than a week
 
 
 def test_since_narrows_the_period_and_still_knows_what_came_before_it(small):
@@ -180,6 +179,14 @@ def test_projects_and_hosts_have_their_own_figures_and_filters_agree_with_them(s
 def test_what_keeps_returning_is_listed_with_its_lesson_or_the_lack_of_one(small):
     rows = {row["text"]: row["lesson"] and row["lesson"]["text"] for row in small.json("measure")["returning"]}
     assert rows == {MODULE: "Set the path.", PORT.format(8080): None, "use pnpm, not npm.": "Use pnpm here, never npm."}
+
+
+@pytest.mark.parametrize("narrowing", [["--project", "shop-0000"], ["--host", "claude"]], ids=" ".join)
+def test_a_narrowed_report_still_knows_a_lesson_from_elsewhere(small, narrowing):
+    small.run("import", "-", stdin=json.dumps({"body": "Free it.", "errors": [PORT.format(80)], "scope": "personal"}))
+    rows = {row["text"]: row["lesson"] for row in small.json("measure", *narrowing)["returning"]}
+    assert rows[PORT.format(8080)]["text"] == "Free it."
+    assert " ".join(narrowing).lstrip("-") in small.run("measure", "daily", *narrowing).stdout
 
 
 def test_terminal_markdown_and_daily_reports_show_the_same_figures(small):

@@ -7,18 +7,23 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from dataclasses import asdict
 
 import measure_html
+import measure_markdown
 import measure_replay
 import measure_report
 import measure_text
-from measure_history import WEEK, History, Json, load
+from measure_history import History, load
 from measure_metrics import METRICS
+from measure_report import WEEK, Filters, Overview, shifted
+from measure_words import one_line
 
 import memory
 from memory import DAY, Report, Verbs, flag, option
 
 SAVED_PAGE, SAVED_DASHBOARD = "dashboard.html", "dashboard.md"
+PROGRESS_STEPS = 200  # of a replay, between two updates of its line
 SINCE = option("--since", "from a date on, or the last days or weeks: 30d, 4w", metavar="WHEN")
 PROJECT = option("--project", "one project, by name or folder (`.` for this one)", metavar="NAME")
 HOST = option("--host", "one host's sessions", choices=[*memory.HOSTS, "other"])
@@ -27,11 +32,12 @@ verbs = Verbs("measure", f"{__doc__}\n\n{DEFINITIONS}", default="report")
 
 
 def start_of(when: str | None, now: str) -> str:
+    """The moment that a date or a span such as `30d` names; for none, the empty text that sorts before all."""
     if when is None:
         return ""
-    span = re.fullmatch(r"(?i)(\d{1,4}) ?(d|w)(?:ays?|eeks?)?", when.strip())
-    if span:
-        return memory.now(max(memory.seconds(now) - int(span[1]) * (DAY if span[2] in "dD" else WEEK), 0))
+    if span := re.fullmatch(r"(\d{1,4}) ?(d|w)(?:ays?|eeks?)?", when.strip().lower()):
+        unit = DAY if span[2] == "d" else WEEK
+        return memory.now(max(memory.seconds(now) - int(span[1]) * unit, 0))
     start = memory.parse_time(when)
     if start > now:
         raise memory.Refusal(f"{start[:10]} is in the future; give today or an earlier date")
@@ -49,11 +55,15 @@ def project_key(wanted: str | None, projects: Sequence[memory.Project]) -> str:
     return keys.pop() if keys else memory.find_project(wanted).key
 
 
-def chosen_history(args: argparse.Namespace, now: str) -> tuple[History, Json]:
+def chosen_history(args: argparse.Namespace, now: str) -> tuple[History, Filters]:
     """The history that the filters leave, and the filters as a report names them."""
     key = project_key(args.project, memory.all_projects())
-    history = load(measure_report.shifted(now, -WEEK))
-    return history.only(key, args.host or ""), {"project": history.names.get(key, args.project), "host": args.host}
+    history = load(hooks_since=shifted(now, -WEEK))
+    return history.only(key, args.host or ""), Filters(history.names.get(key, args.project), args.host)
+
+
+def overview_of(history: History, filters: Filters, since: str, now: str) -> Overview:
+    return measure_report.overview(history, filters, since, now, memory.setting("measure.holdout"))
 
 
 def saved(name: str) -> str:
@@ -68,32 +78,39 @@ def saved(name: str) -> str:
     flag("--markdown", "print the dashboard as Markdown"),
     option("--html", "write one offline page, and print its path; `-` prints it", nargs="?", const="", metavar="FILE"),
 )
-def _report(args: argparse.Namespace) -> Report:
+def _report(args: argparse.Namespace) -> Report | None:
     """Show the metrics and the cost, as text, Markdown or an offline page."""
-    if args.json + args.markdown + (args.html is not None) > 1:
+    if [args.json, args.markdown, args.html is not None].count(True) > 1:
         raise memory.Refusal("--json, --markdown and --html are not allowed with each other; give one")
     now = memory.now()
-    since = start_of(args.since, now)
+    since, target = start_of(args.since, now), page_target(args)
     history, filters = chosen_history(args, now)
-    report = {**measure_report.report(history, since, now), **filters}
-    if args.html is None:
-        return Report(report, measure_text.markdown(report) if args.markdown else measure_text.terminal(report))
-    return Report(report, write_page(measure_html.page(report, measure_report.lessons(history, since)), args))
-
-
-def write_page(page: str, args: argparse.Namespace) -> str:
-    """Returns the path, if the page went to a file."""
-    if args.html == "-":
+    report = overview_of(history, filters, since, now)
+    if target is None:
+        render = measure_markdown.dashboard if args.markdown else measure_text.overview
+        return Report(asdict(report), render(report))
+    page = measure_html.page(report, measure_report.usage(history, since))
+    if target == "-":  # as bytes, since the page declares its encoding and its policy holds hashes
         sys.stdout.buffer.write(page.encode("utf-8", "replace"))
-        return ""
-    if not args.html:
+        return None
+    if target == saved(SAVED_PAGE):
+        memory.prepare_home()
+    memory.write_file(target, page)
+    return Report(None, target)
+
+
+def page_target(args: argparse.Namespace) -> str | None:
+    """Where --html sends the page: a path, or `-`."""
+    given: str | None = args.html
+    if given in (None, "-"):
+        return given
+    if not given:
         if args.since or args.project or args.host:
             raise memory.Refusal("the saved page always shows everything; name a file for this one: --html FILE")
-        memory.prepare_home()
-    path = os.path.abspath(args.html or saved(SAVED_PAGE))
+        return saved(SAVED_PAGE)
+    path = os.path.abspath(given)
     if os.path.isdir(path) or not path.lower().endswith((".html", ".htm")):
         raise memory.Refusal(f"{path} is no name for a page; give a file that ends in .html")
-    memory.write_file(path, page)
     return path
 
 
@@ -108,8 +125,14 @@ def _daily(args: argparse.Namespace) -> Report:
     now = memory.now()
     day = start_of(args.day, now)[:10]
     history, filters = chosen_history(args, now)
-    report = {**measure_report.daily(history, day, now), **filters}
-    return Report(report, measure_text.daily(report))
+    report = measure_report.daily(history, filters, day, now)
+    return Report(asdict(report), measure_markdown.daily(report))
+
+
+def show_progress(done: int, total: int) -> None:
+    if sys.stderr.isatty() and (done % PROGRESS_STEPS == 0 or done == total):
+        line = f"Replaying: {done / total:.0%}" if done < total else ""
+        print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)
 
 
 @verbs.add(
@@ -130,16 +153,12 @@ def _replay(args: argparse.Namespace) -> Report:
         if args.transcripts:
             raise memory.Refusal(message)
         skipped.append(path)
-        memory.say(f"skipped: {measure_text.one_line(memory.scrub(message), 600)}")
-
-    def progress(done: int, total: int) -> None:
-        if sys.stderr.isatty() and (done % 200 == 0 or done == total):
-            print("\r\x1b[K" + f"Replaying: {done / total:.0%}" * (done < total), end="", file=sys.stderr, flush=True)
+        memory.say(f"skipped: {one_line(memory.scrub(message), 600)}")
 
     pasts = measure_replay.read_pasts(paths, since, skip)
     key = project_key(args.project, [past.project for past in pasts] + memory.all_projects())
     chosen = [past for past in pasts if key in ("", past.project.key) and args.host in (None, past.session.host)]
-    report = {**measure_replay.replay(chosen, progress), "skipped": len(skipped)}
+    report = {**measure_replay.replay(chosen, show_progress), "skipped": len(skipped)}
     return Report(report, measure_text.replay(report))
 
 
@@ -147,12 +166,12 @@ def _replay(args: argparse.Namespace) -> Report:
 def _maintain(args: argparse.Namespace) -> None:
     """Renew the saved dashboards. The worker runs this hourly, and `forget --hard` at once."""
     now = memory.now()
-    history = load(measure_report.shifted(now, -WEEK))
-    report = measure_report.report(history, "", now)
+    history = load(hooks_since=shifted(now, -WEEK))
+    report = overview_of(history, Filters(), "", now)
     memory.prepare_home()
-    memory.write_file(saved(SAVED_DASHBOARD), measure_text.markdown(report) + "\n", durable=False)
+    memory.write_file(saved(SAVED_DASHBOARD), measure_markdown.dashboard(report) + "\n", durable=False)
     if os.path.exists(saved(SAVED_PAGE)):
-        page = measure_html.page(report, measure_report.lessons(history, ""))
+        page = measure_html.page(report, measure_report.usage(history, ""))
         memory.write_file(saved(SAVED_PAGE), page, durable=False)
 
 

@@ -5,24 +5,43 @@ from __future__ import annotations
 import html
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from datetime import date
 from itertools import groupby
+from typing import NamedTuple
 
-Point = tuple[float, float]
+VOID_ELEMENTS = ("meta", "input")
+# The weekly charts, in SVG units. The margins hold the axes' labels.
+WIDTH, LEFT_MARGIN, TOP_MARGIN, BOTTOM_MARGIN = 500, 44, 10, 24
+LINE_HEIGHT, BAR_HEIGHT = 220, 130
+MAX_DATES = 6  # under a chart; more would overlap
+MAX_BAR_WIDTH = 40.0
 
 
 class Html(str):
     """Markup that `tag` has made. Any other string is text."""
 
 
-def tag(name: str, *children: str, **attributes: object) -> Html:
+class Point(NamedTuple):
+    x: float
+    y: float
+
+
+def tag(selector: str, /, *children: str, **attributes: object) -> Html:
     """An element, named with its classes as `p.note.small`. In an attribute's name, `_` stands for `-`."""
-    name, *classes = name.split(".")
-    named = {"class": " ".join(filter(None, classes)) or None, **attributes}
-    values = ((key, f"{value:.1f}" if isinstance(value, float) else value) for key, value in named.items())
-    opening = "".join(f' {key.replace("_", "-")}="{html.escape(str(v))}"' for key, v in values if v is not None)
+    name, *classes = filter(None, selector.split("."))
+    if classes:
+        attributes = {"class": " ".join(classes), **attributes}
+    opening = f"<{name}{''.join(_attribute(key, value) for key, value in attributes.items())}>"
+    if name in VOID_ELEMENTS:
+        return Html(opening)
     inner = "".join(child if isinstance(child, Html) else html.escape(child) for child in children)
-    return Html(f"<{name}{opening}>" + ("" if name in ("meta", "input") else f"{inner}</{name}>"))
+    return Html(f"{opening}{inner}</{name}>")
+
+
+def _attribute(name: str, value: object) -> str:
+    text = f"{value:.1f}" if isinstance(value, float) else str(value)
+    return f' {name.replace("_", "-")}="{html.escape(text)}"'
 
 
 def short_date(moment: str) -> str:
@@ -31,24 +50,80 @@ def short_date(moment: str) -> str:
 
 
 def compact(number: float) -> str:
-    size, suffix = next(((size, s) for size, s in ((1e9, "B"), (1e6, "M"), (1e3, "k")) if number >= size), (1, ""))
-    return f"{number / size:.1f}".removesuffix(".0") + suffix
+    for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if number >= size:
+            return f"{number / size:.1f}".removesuffix(".0") + suffix
+    return f"{number:.1f}".removesuffix(".0")
 
 
-def _round_top(largest: float) -> float:
-    """The top of an axis, whose half is a round number too."""
-    unit = 10.0 ** math.floor(math.log10(largest or 1))
-    return next(step * unit for step in (1, 2, 3, 4, 6, 8, 10) if step * unit >= largest)
+@dataclass(frozen=True)
+class Plot:
+    """One value a week, and where each falls in a chart of some height."""
+
+    starts: Sequence[str]
+    values: Sequence[float | None]
+    show: Callable[[float], str]
+    height: int
+
+    @property
+    def floor(self) -> int:
+        return self.height - BOTTOM_MARGIN
+
+    @property
+    def step(self) -> float:
+        return (WIDTH - LEFT_MARGIN) / len(self.values)
+
+    @property
+    def top(self) -> float:
+        """The top of the axis, whose half is a round number too."""
+        largest = max(value or 0 for value in self.values)
+        unit = 10.0 ** math.floor(math.log10(largest or 1))
+        return next(factor * unit for factor in (1, 2, 3, 4, 6, 8, 10) if factor * unit >= largest)
+
+    def place(self, week: int, value: float) -> Point:
+        return Point(LEFT_MARGIN + (week + 0.5) * self.step, self.floor - value / self.top * (self.floor - TOP_MARGIN))
+
+    def points(self) -> list[Point | None]:
+        return [None if value is None else self.place(week, value) for week, value in enumerate(self.values)]
+
+    def marks(self) -> list[tuple[Point, Html]]:
+        """Each week that has a value, with the hint that pointing at it shows."""
+        return [
+            (self.place(week, value), tag("title", f"From {short_date(self.starts[week])}: {self.show(value)}"))
+            for week, value in enumerate(self.values)
+            if value is not None
+        ]
+
+    def chart(self, label: str, shapes: Sequence[Html]) -> Html:
+        axes = []
+        for value in (0, self.top / 2, self.top):
+            y = self.place(0, value).y
+            axes.append(tag("line.rule", x1=LEFT_MARGIN, x2=WIDTH, y1=y, y2=y))
+            axes.append(tag("text", self.show(value), x=LEFT_MARGIN - 8, y=y + 4, text_anchor="end"))
+        for week in range(0, len(self.starts), math.ceil(len(self.starts) / MAX_DATES)):
+            x = self.place(week, 0).x
+            axes.append(tag("text", short_date(self.starts[week]), x=x, y=self.height - 4, text_anchor="middle"))
+        return tag("svg.chart", *axes, *shapes, viewBox=f"0 0 {WIDTH} {self.height}", role="img", aria_label=label)
 
 
-def _curve(points: Sequence[Point | None], floor: float) -> list[Html]:
-    """A line with the area under it, broken where a week has no data."""
-    shapes = []
-    for _, group in groupby(points, lambda point: point is None):
-        if run := [point for point in group if point]:
-            line = "M" + "L".join(f"{x:.1f} {y:.1f}" for x, y in run + run[:1] * (len(run) == 1))
-            shapes += [tag("path.area", d=f"{line}V{floor}H{run[0][0]:.1f}Z"), tag("path.line", d=line)]
-    return shapes
+def weekly_shares(starts: Sequence[str], shares: Sequence[float | None], label: str) -> Html:
+    if all(share is None for share in shares):
+        return tag("p.empty", "No data yet.")
+    plot = Plot(starts, shares, lambda share: f"{round(100 * share, 1):g}%", LINE_HEIGHT)
+    dots = [tag("circle.dot", hint, cx=point.x, cy=point.y, r=3.5) for point, hint in plot.marks()]
+    return plot.chart(label, _curve(plot.points(), plot.floor) + dots)
+
+
+def weekly_amounts(starts: Sequence[str], amounts: Sequence[float], label: str) -> Html:
+    if not any(amounts):
+        return tag("p.empty", "No data yet.")
+    plot = Plot(starts, amounts, compact, BAR_HEIGHT)
+    width = min(plot.step * 0.66, MAX_BAR_WIDTH)
+    bars = [
+        tag("rect.bar", hint, x=point.x - width / 2, y=point.y, width=width, height=plot.floor - point.y, rx=2)
+        for point, hint in plot.marks()
+    ]
+    return plot.chart(label, bars)
 
 
 def sparkline(values: Sequence[float | None], label: str) -> Html:
@@ -57,49 +132,41 @@ def sparkline(values: Sequence[float | None], label: str) -> Html:
     if len(known) < 2:
         return tag("div.spark")
     step, top = 232 / (len(values) - 1), max(known) or 1
-    points = [None if value is None else (4 + n * step, 40 - 35 * value / top) for n, value in enumerate(values)]
-    shapes = _curve(points, 44)
+
+    def place(week: int, value: float | None) -> Point | None:
+        return None if value is None else Point(4 + week * step, 40 - 35 * value / top)
+
+    shapes = _curve([place(week, value) for week, value in enumerate(values)], 44)
     return tag("svg.spark", *shapes, viewBox="0 0 240 44", preserveAspectRatio="none", role="img", aria_label=label)
 
 
-def weekly(
-    starts: Sequence[str], values: Sequence[float | None], show: Callable[[float], str], label: str, height: int,
-    bars: bool = False,
-) -> Html:  # fmt: skip
-    """One value a week, as a line or as bars."""
-    known = [value for value in values if value is not None]
-    if not known or (bars and not any(known)):
-        return tag("p.empty", "No data yet.")
-    left, width, floor, top = 44, 500, height - 24, _round_top(max(known))
-    step, every = (width - left) / len(values), math.ceil(len(values) / 6)
+def _curve(points: Sequence[Point | None], floor: float) -> list[Html]:
+    """A line with the area under it, broken where a week has no data."""
     shapes = []
-    for part in (0, 0.5, 1):
-        y = floor - part * (floor - 10.0)
-        shapes.append(tag("line.rule", x1=left, x2=width, y1=y, y2=y))
-        shapes.append(tag("text", show(part * top), x=left - 8, y=y + 4, text_anchor="end"))
-    places = [left + (n + 0.5) * step for n in range(len(values))]
-    points = [None if v is None else (x, floor - v / top * (floor - 10)) for x, v in zip(places, values)]
-    shapes += [] if bars else _curve(points, floor)
-    for start, x in list(zip(starts, places))[::every]:
-        shapes.append(tag("text", short_date(start), x=x, y=height - 4, text_anchor="middle"))
-    for start, value, point in zip(starts, values, points):
-        if point and value is not None:
-            (x, y), half, hint = point, min(step * 0.33, 20.0), tag("title", f"From {short_date(start)}: {show(value)}")
-            bar = tag("rect.bar", hint, x=x - half, y=y, width=2 * half, height=floor - y, rx=2)
-            shapes.append(bar if bars else tag("circle.dot", hint, cx=x, cy=y, r=3.5))
-    return tag("svg.chart", *shapes, viewBox=f"0 0 {width} {height}", role="img", aria_label=label)
+    for _, group in groupby(points, lambda point: point is None):
+        run = [point for point in group if point]
+        if len(run) == 1:  # a path needs two points to show as a dot
+            run.append(run[0])
+        if run:
+            line = "M" + "L".join(f"{point.x:.1f} {point.y:.1f}" for point in run)
+            shapes += [tag("path.area", d=f"{line}V{floor}H{run[0].x:.1f}Z"), tag("path.line", d=line)]
+    return shapes
 
 
 def interval(low: float, middle: float, high: float, reach: float, label: str) -> Html:
-    """A difference and its interval, about a line at zero, on an axis from -reach to reach."""
-    x1, x, x2 = (70 + 64 * value / reach for value in (low, middle, high))
+    """A difference and its interval, about a line at zero, on an axis from -reach to reach. Less is better."""
+    left, centre, right = (70 + 64 * value / reach for value in (low, middle, high))
     shapes = (
         tag("line.zero", x1=70, x2=70, y1=0, y2=30),
-        tag("line.span", x1=x1, x2=x2, y1=15, y2=15),
-        tag("circle", cx=x, cy=15, r=4),
+        tag("line.span", x1=left, x2=right, y1=15, y2=15),
+        tag("circle", cx=centre, cy=15, r=4),
     )
-    sense = "better" if high < 0 else "worse" if low > 0 else ""
-    return tag(f"svg.interval.{sense}", *shapes, viewBox="0 0 140 30", role="img", aria_label=label)
+    selector = "svg.interval"
+    if high < 0:
+        selector += ".better"
+    elif low > 0:
+        selector += ".worse"
+    return tag(selector, *shapes, viewBox="0 0 140 30", role="img", aria_label=label)
 
 
 def meter(part: float) -> Html:

@@ -10,7 +10,11 @@ from functools import lru_cache
 import memory
 
 RECENT_RULES = 200  # per term: a term that more rules share tells them apart no better than `use`
-NEAREST_RULES = 5  # that get the full comparison
+NEAREST_RULES = 5  # that get the full comparison, which is slow
+MAX_ERROR_BYTES, MAX_COMMAND_BYTES = 200, 120  # of what a report quotes
+
+# Each command is asked about several times, and the same ones return in session after session.
+_is_exploring = lru_cache(maxsize=50_000)(memory.is_exploring)
 
 
 @dataclass
@@ -37,9 +41,6 @@ def is_work(entry: memory.Entry) -> bool:
     return entry.role == "command" and not _is_exploring(entry.text)
 
 
-_is_exploring = lru_cache(maxsize=50_000)(memory.is_exploring)
-
-
 def mistakes_in(entry: memory.Entry, session: str, project: str) -> Iterator[Mistake]:
     if entry.role == "person":
         for rule in memory.standing_rules(entry.text):
@@ -47,13 +48,19 @@ def mistakes_in(entry: memory.Entry, session: str, project: str) -> Iterator[Mis
     elif entry.exit and is_work(entry):
         for line in entry.error.split("\n"):
             if signatures := memory.error_signatures(line):  # the first is the cause; later lines follow from it
-                command = memory.clip(" ".join(entry.text.split()), 120)
-                yield Mistake("error", signatures[0], memory.clip(line, 200), entry.at, session, project, command)
+                text = memory.clip(line, MAX_ERROR_BYTES)
+                command = memory.clip(" ".join(entry.text.split()), MAX_COMMAND_BYTES)
+                yield Mistake("error", signatures[0], text, entry.at, session, project, command)
                 return
 
 
 def same_rule(one: str, other: str) -> bool:
-    return memory.same_lesson(*(memory.Lesson(rule, rule, rule.lower(), "preference") for rule in (one, other)))
+    """Whether the store would merge two standing rules."""
+
+    def as_lesson(rule: str) -> memory.Lesson:
+        return memory.Lesson(title=rule, body=rule, id=rule.lower(), kind="preference")
+
+    return memory.same_lesson(as_lesson(one), as_lesson(other))
 
 
 class Rules:
@@ -65,13 +72,18 @@ class Rules:
 
     def identify(self, rule: str) -> str:
         if rule not in self.first_wording:
-            terms = sorted(set(memory.terms(rule)))
-            sharing = Counter(known for term in terms for known in self.by_term[term][-RECENT_RULES:])
-            alike = (known for known, _ in sharing.most_common(NEAREST_RULES) if same_rule(known, rule))
-            self.first_wording[rule] = next(alike, rule)
-            for term in terms if self.first_wording[rule] == rule else ():
-                self.by_term[term].append(rule)
+            self.first_wording[rule] = self._match_or_add(rule)
         return self.first_wording[rule]
+
+    def _match_or_add(self, rule: str) -> str:
+        terms = sorted(set(memory.terms(rule)))
+        sharing = Counter(known for term in terms for known in self.by_term[term][-RECENT_RULES:])
+        for known, _ in sharing.most_common(NEAREST_RULES):
+            if same_rule(known, rule):
+                return known
+        for term in terms:
+            self.by_term[term].append(rule)
+        return rule
 
 
 def mark_repeats(mistakes: Iterable[Mistake]) -> list[Mistake]:

@@ -1,195 +1,283 @@
-"""The report, as the JSON that `--json` prints and that every other form is drawn from."""
+"""The reports, as the records that `--json` prints and that every other form is drawn from."""
 
 from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 
-from measure_history import WEEK, History, Json
-from measure_holdout import compare, difference
-from measure_metrics import METRICS, Metric, Window, has_repeat, share
+from measure_cost import Cost, HookTimes, cost, hook_times
+from measure_history import History, Json, Known
+from measure_holdout import Holdout, compare, newcombe
+from measure_ledger import Ledger
+from measure_metrics import METRICS, Metric, Reading, Window, readings
 from measure_mistakes import Mistake, same_rule
+from measure_sessions import Session
 
 import memory
 from memory import DAY
 
 VERSION = 1
-MAX_WEEKS = 26
+WEEK = 7 * DAY
+MAX_WEEKS = 26  # in the charts; more would be too narrow to read
 MAX_RETURNING = 10
-BYTES_PER_TOKEN = 4  # a rule of thumb: hosts do not say what injected text costs them
+MAX_ANSWER_BYTES = 400  # of a lesson that is quoted beside a mistake
+RULE_CHARACTERS = 1000  # of a lesson's body: a longer one is no restatement of a correction
+
+
+@dataclass(frozen=True)
+class Trend:
+    """The last 7 days against the 7 before."""
+
+    previous: float | None
+    current: float | None
+    change: float | None = None
+    verdict: str | None = None  # better or worse
+
+
+@dataclass(frozen=True)
+class Finding(Reading):
+    """A metric over a report's whole period."""
+
+    definition: str
+    better: str
+    trend: Trend
+
+
+@dataclass(frozen=True)
+class Answer:
+    id: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Returning:
+    """A mistake that has come back, with the lesson that should have stopped it, if there is one."""
+
+    kind: str
+    text: str
+    command: str | None
+    project: str
+    first: str
+    last: str
+    lesson: Answer | None
+    repeats: int
+
+
+@dataclass(frozen=True)
+class Part:
+    """One project or one host."""
+
+    name: str
+    sessions: int
+    metrics: dict[str, Reading]
+
+
+@dataclass(frozen=True)
+class Period:
+    start: str
+    sessions: int
+    sessions_with_repeat: int
+    metrics: dict[str, Reading]
+    cost: Cost
+
+
+@dataclass(frozen=True)
+class Filters:
+    project: str | None = None  # its name
+    host: str | None = None
+
+
+@dataclass(frozen=True)
+class Overview:
+    version: int
+    generated: str
+    since: str | None
+    filters: Filters
+    sessions: int
+    metrics: dict[str, Finding]
+    holdout: Holdout
+    cost: Cost
+    hooks: HookTimes | None  # over the last 7 days
+    returning: list[Returning]
+    projects: list[Part]
+    hosts: list[Part]
+    weeks: list[Period]
+
+
+@dataclass(frozen=True)
+class Learned:
+    id: str
+    title: str
+    project: str | None
+
+
+@dataclass(frozen=True)
+class Daily(Period):
+    version: int
+    day: str
+    filters: Filters
+    learned: list[Learned]
+    returning: list[Returning]
+
+
+@dataclass(frozen=True)
+class Usage:
+    lesson: memory.Lesson
+    project: str | None
+    given: int  # sessions
+    used: int
 
 
 def shifted(moment: str, seconds: float) -> str:
     return memory.now(memory.seconds(moment) + seconds)
 
 
-def report(history: History, since: str, now: str) -> Json:
+def overview(history: History, filters: Filters, since: str, now: str, holdout_setting: float) -> Overview:
     end = shifted(now, 1)
     window = Window(history, since, end, now)
-    metrics = _metrics(window)
-    recent, before = (_metrics(_week(history, end, now, back)) for back in (0, 1))
-    for metric in METRICS:
-        trend = _trend(metric, before[metric.key], recent[metric.key])
-        metrics[metric.key].update(definition=metric.definition, better=metric.better, trend=trend)
-    began = since or next((session.started for session in window.sessions), "")
+
+    def week(back: int, not_before: str = "") -> Window:
+        return Window(history, max(not_before, shifted(end, -WEEK * (back + 1))), shifted(end, -WEEK * back), now)
+
+    began = since or next((session.started for session in window.sessions), None)
     age = memory.seconds(now) - memory.seconds(began or now)
     weeks = min(math.ceil(age / WEEK), MAX_WEEKS)
-    return {
-        "version": VERSION,
-        "generated": now,
-        "since": began or None,
-        "sessions": len(window.sessions),
-        "metrics": metrics,
-        "holdout": compare(window.finished, memory.setting("measure.holdout")),
-        "cost": {**_cost(window), **_hook_times(_week(history, end, now, 0, since))},
-        "returning": _returning(window),
-        "projects": _parts(window, now, "project"),
-        "hosts": _parts(window, now, "host"),
-        "weeks": [_summary(_week(history, end, now, back, since)) for back in reversed(range(weeks))],
-    }
+    return Overview(
+        version=VERSION,
+        generated=now,
+        since=began,
+        filters=filters,
+        sessions=len(window.sessions),
+        metrics=_findings(window, previous=week(1), current=week(0)),
+        holdout=compare(window.finished, holdout_setting),
+        cost=cost(window),
+        hooks=hook_times(week(0, since)),
+        returning=_returning(window),
+        projects=_parts(window, lambda item: history.names.get(item.project, "")),
+        hosts=_parts(window, lambda item: item.host),
+        weeks=[_period(week(back, since)) for back in reversed(range(weeks))],
+    )
 
 
-def daily(history: History, day: str, now: str) -> Json:
+def daily(history: History, filters: Filters, day: str, now: str) -> Daily:
     """One day (UTC): what was learned, what came back, and what it cost."""
     start = f"{day}T00:00:00Z"
     window = Window(history, start, min(shifted(start, DAY), shifted(now, 1)), now)
-    learned = [
-        {"id": known.lesson.id, "title": known.lesson.title, "project": history.names.get(known.project)}
-        for known in history.lessons
-        if known.lesson.created.startswith(day)
-    ]
-    return {"version": VERSION, "day": day, **_summary(window), "learned": learned, "returning": _returning(window)}
+    new = [known for known in history.lessons if known.lesson.created.startswith(day)]
+    return Daily(
+        **vars(_period(window)),
+        version=VERSION,
+        day=day,
+        filters=filters,
+        learned=[Learned(known.lesson.id, known.lesson.title, history.names.get(known.project)) for known in new],
+        returning=_returning(window),
+    )
 
 
-def lessons(history: History, since: str) -> list[Json]:
-    """The active lessons with their evidence, the most used first, and then the newest."""
-    sessions = [session for session in history.sessions if session.started >= since]
-    # Two projects can hold one id, so each use is counted for its project, and under "" for a personal lesson.
-    given = Counter((key, lesson) for session in sessions for lesson in session.given for key in ("", session.project))
-    used = Counter((key, lesson) for session in sessions for lesson in session.used for key in ("", session.project))
-    rows = [
-        {
-            **known.lesson.as_json(),
-            "project": history.names.get(known.project),
-            "given": given[known.project, known.lesson.id],
-            "used": used[known.project, known.lesson.id],
-        }
-        for known in history.lessons
-        if known.lesson.state == "active"
-    ]
-    return sorted(rows, key=lambda row: (row["used"], row["updated"]), reverse=True)
-
-
-def _week(history: History, end: str, now: str, back: int, since: str = "") -> Window:
-    return Window(history, max(since, shifted(end, -WEEK * (back + 1))), shifted(end, -WEEK * back), now)
-
-
-def _metrics(window: Window) -> Json:
-    readings = ((metric.key, *metric.read(window)) for metric in METRICS)
-    return {key: {"value": value and round(value, 4), "counts": counts} for key, value, counts in readings}
-
-
-def _trend(metric: Metric, previous: Json, current: Json) -> Json:
-    """A week is a small sample, so a change is called better or worse only when it is more than chance would give."""
-    trend = {"previous": previous["value"], "current": current["value"], "change": None, "verdict": None}
-    if previous["value"] is not None and current["value"] is not None:
-        trend["change"] = round(current["value"] - previous["value"], 4)
-        if metric.ratio:
-            _, low, high = difference(*(week["counts"][name] for week in (current, previous) for name in metric.ratio))
-            if low > 0 or high < 0:
-                trend["verdict"] = "better" if (low > 0) == (metric.better == "higher") else "worse"
-    return trend
-
-
-def _summary(window: Window) -> Json:
-    return {
-        "start": window.start,
-        "sessions": len(window.sessions),
-        "sessions_with_repeat": sum(map(has_repeat, window.sessions)),
-        "metrics": _metrics(window),
-        "cost": _cost(window),
-    }
-
-
-def _parts(window: Window, now: str, by: str) -> list[Json]:
-    """The metrics of each project or host, the busiest first."""
-    history, rows = window.history, []
-    sessions, known = defaultdict(list), defaultdict(list)
+def usage(history: History, since: str) -> list[Usage]:
+    """The active lessons, the most used first, and then the newest."""
+    given: Counter[tuple[str, str]] = Counter()
+    used: Counter[tuple[str, str]] = Counter()
     for session in history.sessions:
-        sessions[getattr(session, by)].append(session)
-    for lesson in history.lessons:
-        known[getattr(lesson, by)].append(lesson)
-    for key, count in Counter(getattr(session, by) for session in window.sessions).most_common():
-        part = History(sessions[key], known[key], {}, history.names, history.covered_from)
-        name = history.names[key] if by == "project" else key
-        rows.append({"name": name, "sessions": count, "metrics": _metrics(Window(part, window.start, window.end, now))})
-    return rows
+        if session.started >= since:
+            for project in (session.project, ""):  # two projects can hold one id; a personal lesson has no project
+                given.update((project, lesson) for lesson in session.given)
+                used.update((project, lesson) for lesson in session.used)
+    rows = []
+    for known in history.lessons:
+        key = (known.project, known.lesson.id)
+        if known.lesson.state == "active":
+            rows.append(Usage(known.lesson, history.names.get(known.project), given[key], used[key]))
+    return sorted(rows, key=lambda row: (row.used, row.lesson.updated), reverse=True)
 
 
-def _cost(window: Window) -> Json:
-    calls, injections = window.rows("model"), window.rows("inject")
-    prices = [call["cost"] for call in calls if call.get("cost") is not None]
-    size, sessions = sum(row["bytes"] for row in injections), len({row["session"] for row in injections})
-    tokens = share(size / BYTES_PER_TOKEN, sessions)
-    return {
-        "model_calls": len(calls),
-        "model_tokens": sum(call["tokens"] for call in calls),
-        "priced_calls": len(prices),
-        "model_usd": round(sum(prices), 4) if prices else None,
-        "injections": dict(Counter(row["moment"] for row in injections)),
-        "injected_bytes": size,
-        "injected_sessions": sessions,
-        "tokens_per_session": tokens and round(tokens),
-        "guarded_commands": len(window.rows("guard")),
-    }
+def _findings(whole: Window, previous: Window, current: Window) -> dict[str, Finding]:
+    findings = {}
+    for metric in METRICS:
+        reading, trend = metric.read(whole), _trend(metric, metric.read(previous), metric.read(current))
+        findings[metric.key] = Finding(reading.value, reading.counts, metric.definition, metric.better, trend)
+    return findings
 
 
-def _hook_times(window: Window) -> Json:
-    times = sorted(row["ms"] for row in window.rows("hook"))
-    ranks = {"hook_median_ms": 0.5, "hook_p95_ms": 0.95}
-    return {
-        "hooks": len(times),
-        **{name: times[math.ceil(rank * len(times)) - 1] if times else None for name, rank in ranks.items()},
-    }
+def _trend(metric: Metric, previous: Reading, current: Reading) -> Trend:
+    """A week is a small sample, so a change is called better or worse only when it is more than chance would give."""
+    if previous.value is None or current.value is None:
+        return Trend(previous.value, current.value)
+    verdict, before, after = None, metric.events(previous), metric.events(current)
+    if before and after:
+        low, high = newcombe(after, before)
+        if low > 0 or high < 0:
+            direction = "higher" if low > 0 else "lower"
+            verdict = "better" if direction == metric.better else "worse"
+    return Trend(previous.value, current.value, round(current.value - previous.value, 4), verdict)
 
 
-def _returning(window: Window) -> list[Json]:
-    """The mistakes that came back most often, each with the lesson that should have stopped it, if there is one."""
-    repeats = defaultdict(list)
+def _period(window: Window) -> Period:
+    repeating = sum(session.has_repeat for session in window.sessions)
+    return Period(window.start, len(window.sessions), repeating, readings(window), cost(window))
+
+
+def _parts(window: Window, name_of: Callable[[Session | Known], str]) -> list[Part]:
+    """The metrics of each project or host, the busiest first. One pass sorts all, since there can be thousands."""
+    sessions, lessons = defaultdict(list), defaultdict(list)
+    for session in window.history.sessions:
+        sessions[name_of(session)].append(session)
+    for known in window.history.lessons:
+        lessons[name_of(known)].append(known)
+    parts = []
+    for name, count in Counter(map(name_of, window.sessions)).most_common():
+        own = replace(window.history, sessions=sessions[name], lessons=lessons[name], ledger=Ledger())
+        parts.append(Part(name, count, readings(Window(own, window.start, window.end, window.now))))
+    return parts
+
+
+def _returning(window: Window) -> list[Returning]:
+    """The mistakes that came back most often."""
+    history, repeats = window.history, defaultdict(list)
     for session in window.sessions:
         for mistake in session.mistakes:
             if mistake.first_at:
                 repeats[mistake.key].append(mistake)
+    counted = [(len(group), max(group, key=lambda mistake: mistake.at)) for group in repeats.values()]
+    counted.sort(key=lambda pair: (pair[0], pair[1].at), reverse=True)
     rows = []
-    for group in sorted(repeats.values(), key=lambda group: (len(group), group[-1].at), reverse=True)[:MAX_RETURNING]:
-        last = max(group, key=lambda mistake: mistake.at)
-        own = [known.lesson for known in window.history.lessons if known.project in ("", last.project)]
-        lesson = answer_to(last, [lesson for lesson in own if lesson.state == "active"])
-        rows.append({**described(last, window.history.names, lesson), "repeats": len(group)})
+    for count, last in counted[:MAX_RETURNING]:
+        candidates = history.active.get("", []) + history.active.get(last.project, [])
+        rows.append(_returned(last, history.names, answer_to(last, candidates), count))
     return rows
 
 
 def answer_to(mistake: Mistake, candidates: Sequence[memory.Lesson]) -> memory.Lesson | None:
     """The lesson that holds this error's signature, or that says what this correction says."""
-    if mistake.kind == "error":
-        found = (lesson for lesson in candidates if mistake.identity in map(memory.signature, lesson.errors))
-        return next(found, None)
     terms = set(memory.terms(mistake.text))
-    for lesson in candidates:
-        for said in (lesson.body[:1000], *(e.quote for e in lesson.evidence if e.by == "person")):
-            if not lesson.errors and not terms.isdisjoint(memory.terms(said)) and same_rule(said, mistake.text):
-                return lesson
-    return None
+
+    def answers(lesson: memory.Lesson) -> bool:
+        if mistake.kind == "error":
+            return mistake.identity in map(memory.signature, lesson.errors)
+        if lesson.errors:
+            return False
+        quotes = [evidence.quote for evidence in lesson.evidence if evidence.by == "person"]
+        related = (said for said in [lesson.body[:RULE_CHARACTERS], *quotes] if terms.intersection(memory.terms(said)))
+        return any(same_rule(said, mistake.text) for said in related)
+
+    return next(filter(answers, candidates), None)
 
 
-def described(mistake: Mistake, names: dict[str, str], lesson: memory.Lesson | None) -> Json:
-    return {
-        "kind": mistake.kind,
-        "text": mistake.text,
-        "command": mistake.command or None,
-        "project": names[mistake.project],
-        "first": mistake.first_at,
-        "last": mistake.at,
-        "lesson": lesson and {"id": lesson.id, "text": memory.clip(lesson.text, 400)},
-    }
+def _returned(mistake: Mistake, names: Mapping[str, str], lesson: memory.Lesson | None, repeats: int) -> Returning:
+    return Returning(
+        kind=mistake.kind,
+        text=mistake.text,
+        command=mistake.command or None,
+        project=names[mistake.project],
+        first=mistake.first_at,
+        last=mistake.at,
+        lesson=Answer(lesson.id, memory.clip(lesson.text, MAX_ANSWER_BYTES)) if lesson else None,
+        repeats=repeats,
+    )
+
+
+def described(mistake: Mistake, names: Mapping[str, str], lesson: memory.Lesson | None) -> Json:
+    """One repeat, as the replay reports it."""
+    return asdict(_returned(mistake, names, lesson, repeats=1))
