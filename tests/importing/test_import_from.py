@@ -286,3 +286,25 @@ def test_each_command_of_the_skill_imports_something(world, komi):
     assert len(commands) == 7
     for command in commands:
         assert world.json(*command.split())["imported"], command
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["  - Alpha is first.\n  - Beta is second.\n", "*   Alpha is first.\n*   Beta is second.\n*\n\n---\n\n## More\n"],
+    ids=["indented", "divided"],
+)
+def test_a_list_is_cut_at_its_items_however_it_is_laid_out(world, text):
+    world.run("import", "--from", "markdown", put(world.tmp / "a.md", text))
+    assert lessons(world).keys() == {"Alpha is first.", "Beta is second."}
+
+
+def test_a_longer_code_fence_holds_a_shorter_one_and_its_headings(world):
+    body = "Write it so:\n\n````md\n```sh\n# not a heading\n```\n````"
+    world.run("import", "--from", "markdown", put(world.tmp / "a.md", f"## Examples\n\n{body}\n"))
+    assert lessons(world).keys() == {body}
+
+
+@pytest.mark.parametrize(("value", "tags"), [("1", ["private"]), ("on", ["private"]), ("no", []), ("false", [])])
+def test_a_note_is_private_unless_its_flag_plainly_says_no(world, value, tags):
+    world.run("import", "--from", "markdown", put(world.tmp / "a.md", f"---\nprivate: {value}\n---\nMy salary.\n"))
+    assert lessons(world)["My salary."]["tags"] == tags

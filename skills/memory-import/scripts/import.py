@@ -6,20 +6,23 @@ import argparse
 import os
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass, field
-from functools import cache
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict
 from itertools import islice
 
 import import_hosts
 import import_notes
+import import_save
 import import_stores
-from import_notes import Found, Note, Skipped
+from import_notes import Found, Skipped
+from import_save import Outcome, Placed
 
 import memory
+from memory import plural
 
 MAX_NOTES = 50_000  # more than that is a folder of documents, named by mistake
 MAX_LISTED = 20  # lessons, and sources skipped for one reason, in the text; --json has them all
+LINE_BYTES = 100  # of a listed lesson
 READERS: dict[str, Callable[[str], Iterable[Found]]] = {
     "komi": import_stores.komi,
     "claude": import_hosts.claude,
@@ -37,42 +40,21 @@ OPTIONS = (
 )
 
 
-@dataclass
-class Outcome:
-    added: list[tuple[memory.Lesson, str]] = field(default_factory=list)  # each with its project's name, if it has one
-    known: int = 0
-    skipped: list[Skipped] = field(default_factory=list)
-
-
 def run(args: argparse.Namespace) -> memory.Report:
     """Bring another tool's memory along. The source is only read, and a second run adds nothing."""
     tool = FULL_NAMES.get(args.tool.lower(), args.tool.lower())
-    found, outcome = read(tool, args.path), Outcome()
-    actor = tool if tool != "markdown" else "human" if memory.has_person() else "agent"
-    projects, lessons = {}, defaultdict(list)
-    for item in found:
-        if isinstance(item, Skipped):
-            outcome.skipped.append(item)
-            continue
-        try:
-            lesson, project = place(item, actor, args.scope)
-        except memory.Refusal as error:
-            outcome.skipped.append(Skipped(item.source, memory.describe(error)))
-        else:
-            projects[project.key] = project
-            lessons[project.key].append(lesson)
-    seen: set[tuple[str, str]] = set()
-    for key, project in projects.items():
-        save(project, lessons[key], seen, outcome, args.dry_run)
+    outcome = import_save.bring_in(read(tool, args.path), actor_of(tool), args.scope, args.dry_run)
     return report(outcome, args.dry_run)
 
 
 def read(tool: str, path: str) -> list[Found]:
     if tool not in READERS:
         raise memory.Refusal(f"--from must be one of {', '.join(READERS)}")
-    if not os.path.exists(path) and (path or tool == "markdown"):
+    if tool == "markdown" and not path:
+        raise memory.Refusal("Markdown has no usual place; name the file or folder to import")
+    if path and not os.path.exists(path):
         raise memory.Refusal(f"there is nothing at {path!r}; name the file or folder to import")
-    found = list(islice(READERS[tool](path and os.path.abspath(path)), MAX_NOTES + 1))
+    found = list(islice(READERS[tool](os.path.abspath(path) if path else ""), MAX_NOTES + 1))
     if len(found) > MAX_NOTES:
         raise memory.Refusal(f"there are more than {MAX_NOTES:,} notes and files there; import a part at a time")
     if not found:
@@ -81,90 +63,60 @@ def read(tool: str, path: str) -> list[Found]:
     return found
 
 
-project_of = cache(memory.find_project)
-
-
-def place(note: Note, actor: str, scope: str | None) -> tuple[memory.Lesson, memory.Project]:
-    """A note as a checked and scrubbed lesson, with the project to save it through."""
-    chosen = {"scope": scope} if scope else {}
-    lesson = memory.lesson_from({**note.fields, **chosen, "origin": "import", "actor": actor})
-    if scope or lesson.scope == "personal":
-        note = Note(note.source, note.fields)
-    if note.homeless:
-        raise memory.Refusal(f"{note.homeless}; import it from that project's folder, or choose with --scope")
-    project = project_of(note.folder)
-    if lesson.scope == "project" and project.enabled is False:
-        raise memory.Refusal(f"memory is off for {project.name}; run `on` there first")
-    if lesson.scope == "project" and "private" in lesson.tags and memory.setting("store.repository"):
-        raise memory.Refusal("it is private, and store.repository would put it in the repository")
-    return lesson, project
-
-
-def save(
-    project: memory.Project, lessons: list[memory.Lesson], seen: set[tuple[str, str]], outcome: Outcome, dry_run: bool
-) -> None:
-    """Add what is new. A lesson that has since been edited, shared, archived or erased does not come back."""
-    store = memory.Store(project if dry_run else memory.register(project))
-    present = store.lessons(states=memory.STATES) if os.path.isdir(memory.home()) else []
-    held = {(known, lesson.scope.replace("team", "project")): lesson for lesson in present for known in lesson.ids}
-    forgotten, fresh = memory.forgotten_ids(), []
-    for lesson in sorted(lessons, key=lambda lesson: "private" not in lesson.tags):  # of twins, the private one counts
-        twin, identity = held.get((lesson.id, lesson.scope)), (lesson.id, project.key * (lesson.scope == "project"))
-        if twin and twin.is_own and "private" in set(lesson.tags) - set(twin.tags) and not dry_run:
-            store.change(twin, tags=(*twin.tags, "private"))
-        if twin or lesson.id in forgotten or identity in seen:
-            outcome.known += 1
-        else:
-            fresh.append(lesson)
-        seen.add(identity)
-    if not dry_run:
-        store.add_many(as_revisions(fresh, lessons, present))
-    outcome.added += [(lesson, project.name if lesson.scope == "project" else "") for lesson in fresh]
-
-
-def as_revisions(
-    fresh: list[memory.Lesson], offered: list[memory.Lesson], present: list[memory.Lesson]
-) -> Iterable[memory.Lesson]:
-    """Where a source gave one lesson and now gives one other, the new one replaces the old."""
-    imported = [old for old in present if old.origin == "import" and old.is_own and old.state == "active"]
-    earlier = {(old.ref, old.scope): old for old in imported}
-    counts = [Counter((lesson.ref, lesson.scope) for lesson in group) for group in (offered, imported)]
-    for lesson in fresh:
-        source = (lesson.ref, lesson.scope)
-        is_revision = lesson.ref and all(count[source] == 1 for count in counts) and not earlier[source].edited
-        yield lesson.but(supersedes=(earlier[source].id,)) if is_revision else lesson
+def actor_of(tool: str) -> str:
+    """Markdown names no author, so it is by whoever imports it."""
+    if tool != "markdown":
+        return tool
+    return "human" if memory.has_person() else "agent"
 
 
 def report(outcome: Outcome, dry_run: bool) -> memory.Report:
-    masked = sum(memory.MASK in lesson.text for lesson, _ in outcome.added)
+    masked = sum(memory.MASK in placed.lesson.text for placed in outcome.added)
     skipped = [Skipped(memory.scrub(item.source), item.why) for item in outcome.skipped]
-    rows = [
-        {"id": lesson.id, "title": lesson.title, "kind": lesson.kind, "scope": lesson.scope, "project": name or None}
-        for lesson, name in outcome.added
-    ]
-    places = Counter(f"for {name}" if name else "personal" for _, name in outcome.added)
-    counts = [f"{count:,} {where}" for where, count in places.items()]
-    lines = [f"{'Would import' if dry_run else 'Imported'} {memory.plural(len(rows), 'lesson')}"]
-    lines[0] += f": {', '.join(counts)}." if counts else "."
-    for lesson, _ in outcome.added[:MAX_LISTED]:
-        lines.append(f"  {memory.short_id(lesson.id)}  {memory.clip(' '.join(lesson.text[:400].split()), 100)}")
+    lines = added_lines(outcome.added, dry_run)
     if outcome.known:
         lines.append(f"{outcome.known:,} known or forgotten already.")
     if masked:
-        lines.append(f"Secrets were masked in {memory.plural(masked, 'lesson')}.")
-    data = {"imported": len(rows), "known": outcome.known, "masked": masked, "lessons": rows}
-    return memory.Report({**data, "skipped": list(map(asdict, skipped))}, "\n".join(lines + skipped_lines(skipped)))
+        lines.append(f"Secrets {'would be' if dry_run else 'were'} masked in {plural(masked, 'lesson')}.")
+    data = {
+        "imported": len(outcome.added),
+        "known": outcome.known,
+        "masked": masked,
+        "lessons": list(map(lesson_row, outcome.added)),
+        "skipped": list(map(asdict, skipped)),
+    }
+    return memory.Report(data, "\n".join(lines + skipped_lines(skipped)))
 
 
-def skipped_lines(skipped: list[Skipped]) -> list[str]:
+def lesson_row(placed: Placed) -> dict[str, object]:
+    fields = {name: getattr(placed.lesson, name) for name in ("id", "title", "kind", "scope")}
+    return {**fields, "project": placed.project_name}
+
+
+def added_lines(added: Sequence[Placed], dry_run: bool) -> list[str]:
+    summary = f"{'Would import' if dry_run else 'Imported'} {plural(len(added), 'lesson')}"
+    if not added:
+        return [f"{summary}."]
+    places = Counter(f"for {placed.project_name}" if placed.project_name else "personal" for placed in added)
+    counts = ", ".join(f"{count:,} {where}" for where, count in places.items())
+    lessons = [placed.lesson for placed in added]
+    lines = [f"{memory.short_id(one.id)}  {memory.clip(' '.join(one.text.split()), LINE_BYTES)}" for one in lessons]
+    return [f"{summary}: {counts}.", *listed(lines)]
+
+
+def skipped_lines(skipped: Iterable[Skipped]) -> list[str]:
     by_reason, lines = defaultdict(list), []
     for item in skipped:
         by_reason[item.why].append(item.source)
     for why, sources in by_reason.items():
-        names = list(dict.fromkeys(sources))
-        lines += [f"Skipped: {why}", *(f"  {name}" for name in names[:MAX_LISTED])]
-        if len(names) > MAX_LISTED:
-            lines.append(f"  and {len(names) - MAX_LISTED:,} more, which --json lists")
+        lines += [f"Skipped: {why}", *listed(memory.unique(sources))]
+    return lines
+
+
+def listed(items: Sequence[str]) -> list[str]:
+    lines = [f"  {item}" for item in items[:MAX_LISTED]]
+    if len(items) > MAX_LISTED:
+        lines.append(f"  and {len(items) - MAX_LISTED:,} more, which --json lists")
     return lines
 
 

@@ -27,12 +27,20 @@ CODEX_KINDS = {
     "reusable knowledge": "fact",
     "failures": "pitfall",
 }
+CODEX_FILES = ("memory_summary.md", "MEMORY.md")
+CODEX_CITATION = r" ?\[Task \d{1,4}\]"
 INDEX_LINE = r"[-*] \[[^\]]*\]\([^):]+\.md\)"
 
 
 def _in_project(found: Iterable[Found], folder: str) -> Iterator[Found]:
-    why = "" if folder else "its project is not known"
-    return (replace(item, folder=folder or ".", homeless=why) if isinstance(item, Note) else item for item in found)
+    """An empty `folder` stands for a project that could not be found."""
+    for item in found:
+        if isinstance(item, Skipped):
+            yield item
+        elif folder:
+            yield replace(item, folder=folder)
+        else:
+            yield replace(item, homeless="its project is not known")
 
 
 def _memory_folder(folder: str) -> Iterator[Found]:
@@ -79,13 +87,20 @@ def gemini(path: str) -> Iterator[Found]:
     rules = os.path.join(root, "GEMINI.md")
     yield from notes.from_each([rules], rules, _gemini_rules)  # it is often a link into the person's dotfiles
     for project in memory.list_folder(os.path.join(root, "tmp")):
-        marker = os.path.join(project, ".project_root")
-        folder = memory.read_text(marker).strip() if os.path.isfile(marker) else ""
-        yield from _in_project(_memory_folder(os.path.join(project, "memory")), folder)
+        yield from _in_project(_memory_folder(os.path.join(project, "memory")), _gemini_project(project))
+
+
+def _gemini_project(folder: str) -> str:
+    marker = os.path.join(folder, ".project_root")
+    with suppress(memory.Refusal, OSError):
+        if os.path.isfile(marker):
+            return memory.read_text(marker).strip()
+    return ""
 
 
 def _gemini_rules(path: str) -> Iterable[Note]:
-    before, _, rest = notes.read_markdown(path)[1].partition("<!-- memory.py: start -->")
+    _, body = notes.read_markdown(path)
+    before, _, rest = body.partition("<!-- memory.py: start -->")
     theirs = before + rest.rpartition("<!-- memory.py: end -->")[2]  # the marked lines are our installer's
     return notes.split(path, notes.sections(theirs), scope="personal")
 
@@ -93,11 +108,11 @@ def _gemini_rules(path: str) -> Iterable[Note]:
 def codex(path: str) -> Iterator[Found]:
     """`path` is a memories folder."""
     root = path or memory.HOSTS["codex"].folder("memories")
-    wanted = [os.path.join(root, name) for name in ("memory_summary.md", "MEMORY.md")]
+    wanted = [os.path.join(root, name) for name in CODEX_FILES]
     yield from notes.from_each(wanted, root, _codex_file)
     for other in memory.list_folder(root):
         if other not in wanted:
-            yield Skipped(other, "of Codex's files, only memory_summary.md and MEMORY.md hold settled memory")
+            yield Skipped(other, f"of Codex's files, only {' and '.join(CODEX_FILES)} hold settled memory")
 
 
 def _codex_file(path: str) -> Iterator[Found]:
@@ -106,17 +121,17 @@ def _codex_file(path: str) -> Iterator[Found]:
     if not any(_codex_kind(part) or _is_task_group(part) for part in parts):
         yield from notes.split(path, parts, scope="personal")
         return
-    folder, passed_over = None, False
+    group = None
     for part in parts:
         if part.level == 1:
-            folder = _codex_folder(part) if _is_task_group(part) else None
+            group = part if _is_task_group(part) else None
         elif kind := _codex_kind(part):
-            plain = replace(part, lines=[re.sub(r" ?\[Task \d{1,4}\]", "", line) for line in part.lines])
-            found = notes.split(path, [plain], kind=kind, scope="personal" if folder is None else "project")
-            yield from found if folder is None else _in_project(found, folder)
-        elif part.level:
-            passed_over = True
-    if passed_over:
+            plain = replace(part, text=re.sub(CODEX_CITATION, "", part.text))
+            if group:
+                yield from _in_project(notes.split(path, [plain], kind=kind), _codex_folder(group))
+            else:
+                yield from notes.split(path, [plain], kind=kind, scope="personal")
+    if any(part.level > 1 and not _codex_kind(part) for part in parts):
         yield Skipped(path, "its other sections, which list Codex's own sessions; `distill --all` reads those")
 
 
@@ -130,6 +145,6 @@ def _is_task_group(part: Section) -> bool:
 
 def _codex_folder(group: Section) -> str:
     """The first folder of `applies_to: cwd=FOLDER, FOLDER; ...`, if it is a path on this system."""
-    named = re.search(r"(?im)^applies_to: *cwd=([^;\n]+)", "\n".join(group.lines))
+    named = re.search(r"(?im)^applies_to: *cwd=([^;\n]+)", group.text)
     folder = re.split(r", | and | plus ", named[1])[0].strip("` ") if named else ""
     return folder if os.path.isabs(folder) else ""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import import_notes as notes
@@ -12,6 +13,9 @@ from import_notes import Found, Note, Skipped
 
 import memory
 
+KOMI_HOSTS = ("claude", "codex")
+KOMI_SCHEMA = "komi.learning/1"
+KOMI_CONFIDENCE = 0.3  # what komi-learn gives a learning that has none
 KOMI_FILES = ("USER.md", "USER.local.md", "MEMORY.md", "MEMORY.local.md")
 KOMI_KINDS = {  # by type or by category; the first that fits
     "identity": "preference",
@@ -24,33 +28,39 @@ KOMI_KINDS = {  # by type or by category; the first that fits
 
 def komi(path: str) -> Iterator[Found]:
     """`path` is a komi folder; by default, each host's and this project's."""
-    own = [path] if path else [memory.HOSTS[host].folder("komi") for host in ("claude", "codex")]
+    if path:
+        yield from _komi_store(path, boundary=path)
+        return
+    own = [memory.HOSTS[host].folder("komi") for host in KOMI_HOSTS]
     for root in own:
-        yield from _komi_store(root, root, in_repository=False)
+        yield from _komi_store(root, boundary=root)
     project = memory.find_project().root
-    for root in () if path else (os.path.join(project, host, "komi") for host in (".claude", ".codex")):
-        if not any(memory.inside(root, other) for other in own):
-            yield from _komi_store(root, project, in_repository=True)
+    for host in KOMI_HOSTS:
+        root = os.path.join(project, f".{host}", "komi")
+        if not any(memory.inside(root, other) for other in own):  # as it is when the home is the project
+            yield from map(_confined, _komi_store(root, boundary=project))
 
 
-def _komi_store(root: str, boundary: str, in_repository: bool) -> Iterator[Found]:
-    skills = [
-        os.path.join(folder, "SKILL.md")
-        for name in ("skills", "skills.local")
-        for folder in memory.list_folder(os.path.join(root, name))
-    ]
-    paths = [*(os.path.join(root, name) for name in KOMI_FILES), *skills]
-    oldest_first = sorted(paths, key=lambda path: os.path.getmtime(path) if os.path.exists(path) else 0)
+def _confined(found: Found) -> Found:
+    """Whoever has committed a store has no say over other projects, or over what is pinned."""
+    if isinstance(found, Skipped):
+        return found
+    return replace(found, fields={**found.fields, "scope": "project", "pinned": False})
+
+
+def _komi_store(root: str, boundary: str) -> Iterator[Found]:
+    """A learning that is in two files counts as the later file has it."""
+    paths = [os.path.join(root, name) for name in KOMI_FILES]
+    for name in ("skills", "skills.local"):
+        paths += [os.path.join(folder, "SKILL.md") for folder in memory.list_folder(os.path.join(root, name))]
+    paths.sort(key=lambda path: os.path.getmtime(path) if os.path.exists(path) else 0)
     by_id: dict[str, Note] = {}
-    for found in notes.from_each(oldest_first, boundary, _komi_file):
+    for number, found in enumerate(notes.from_each(paths, boundary, _komi_file)):
         if isinstance(found, Skipped):
             yield found
             continue
-        if ".local" in os.path.relpath(found.source, root):
-            found.fields["tags"] = notes.tags_of(found.fields["tags"], private=True)
-        if in_repository:  # whoever committed it has no say over other projects, or over what is pinned
-            found.fields.update(scope="project", pinned=False)
-        by_id[str(found.fields["ref"] or len(by_id))] = found
+        tags = notes.tags_of(found.fields["tags"], private=".local" in os.path.relpath(found.source, root))
+        by_id[str(found.fields["ref"] or number)] = replace(found, fields={**found.fields, "tags": tags})
     yield from by_id.values()
     for draft in memory.list_folder(os.path.join(root, "queue"), ".json"):
         yield Skipped(draft, "it is a draft for komi's pool, not a learning of its own")
@@ -65,24 +75,25 @@ def _komi_file(path: str) -> Iterator[Found]:
             yield _komi_note(path, notes.lowered(memory.parse_json(block, "it")))
         except memory.Refusal as error:
             yield Skipped(f"{path}, entry {number}", str(error))
-    entries = len(re.findall(r"(?m)^<!-- komi:", text)) or bool(text.strip())
-    if entries > len(blocks):
+    entries = re.findall(r"(?m)^<!-- komi:", text)
+    if len(entries) > len(blocks) or (text.strip() and not blocks):
         yield Skipped(path, "it has text with no `komi` block; `import --from markdown` reads such text")
 
 
 def _komi_note(path: str, record: dict[str, Any]) -> Note:
-    lifecycle, traits = notes.lowered(record.get("lifecycle")), (record.get("type"), record.get("category"))
-    if record.get("schema", "komi.learning/1") != "komi.learning/1":
-        raise memory.Refusal("its schema is not komi.learning/1")
+    if record.get("schema", KOMI_SCHEMA) != KOMI_SCHEMA:
+        raise memory.Refusal(f"its schema is not {KOMI_SCHEMA}")
     if notes.lowered(record.get("provenance")).get("origin") == "pool":
         raise memory.Refusal("it came from a pool; the `pool` skill receives those, and checks their signatures")
-    private = notes.word(record.get("visibility")) == "private" or bool(record.get("confidential"))
+    lifecycle = notes.lowered(record.get("lifecycle"))
+    traits = {notes.word(record.get("type")), notes.word(record.get("category"))}
+    private = notes.word(record.get("visibility")) == "private" or notes.is_yes(record.get("confidential"))
     fields = {
         "title": record.get("title"),
         "body": record.get("body"),
-        "kind": next((kind for trait, kind in KOMI_KINDS.items() if trait in map(notes.word, traits)), "fact"),
+        "kind": next((kind for trait, kind in KOMI_KINDS.items() if trait in traits), "fact"),
         "scope": "project" if notes.word(record.get("scope")) == "project" else "personal",
-        "confidence": record.get("confidence", 0.3),
+        "confidence": record.get("confidence", KOMI_CONFIDENCE),
         "tags": notes.tags_of(record.get("tags"), private=private),
         "keywords": [record.get("trigger")],
         "state": lifecycle.get("state"),
@@ -113,7 +124,7 @@ def compounding(path: str) -> Iterator[Found]:
 def _compounding_note(source: str, fact: dict[str, Any], folders: dict[str, str]) -> Note:
     """Either documented shape: one has `domain`, an id and dates, the other `repo` and `migrated_at`."""
     category, domain = notes.word(fact.get("category")), notes.word(fact.get("domain") or fact.get("repo"))
-    kind = "procedure" if category == "pattern" else category.replace("_", "-")
+    kind = "procedure" if category == "pattern" else re.sub(r"[_ ]", "-", category)
     fields = {
         "body": fact.get("fact"),
         "kind": kind if kind in memory.KINDS else "fact",
