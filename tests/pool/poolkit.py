@@ -86,7 +86,6 @@ class Remote:
             parent = self.git("for-each-ref", "--format=%(objectname)", "refs/heads/main")
             commit = pool_git.Mirror(str(self.path)).commit(parent, "Change the files", files)
         self.git("update-ref", "refs/heads/main", commit)
-        self.git("update-ref", "-d", "refs/proposed")
         return self
 
     def add(self, *learnings):
@@ -114,8 +113,8 @@ def signer(number, account=""):
 
 
 def learning(title=BISECT[0], body=BISECT[1], signers=(1,), **fields):
-    content = {"schema": "komi.learning/1", "type": "procedural", "category": "debugging", "trigger": "", "tags": []}
-    made = pool_format.Learning.of({**content, "title": title, "body": body, **fields})
+    content = {"type": "procedural", "category": "debugging", "title": title, "body": body, **fields}
+    made = pool_format.Learning.of(pool_format.Content(**content))
     for each in signers:
         made = made.signed_by(signer(each) if isinstance(each, int) else each)
     return made

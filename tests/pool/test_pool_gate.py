@@ -63,10 +63,12 @@ def test_we_write_the_very_bytes_that_komi_learn_writes(case, signers):
     assert pool_format.render(ours) == sample(case)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_checkout_made_on_windows_passes(machine, encoding):
-    saved = sample("non-ascii").replace("\n", "\r\n").encode(encoding)
-    assert not refusals(machine, write(machine.root / "pool", {VERDICTS["non-ascii"]["path"]: saved}))
+@pytest.mark.parametrize(("encoding", "readable"), [("utf-8-sig", True), ("utf-16", False), ("utf-16-le", False)])
+def test_the_gate_passes_a_file_saved_on_windows_only_if_readers_accept_it(machine, encoding, readable):
+    write(machine.repo, {VERDICTS["non-ascii"]["path"]: sample("non-ascii").replace("\n", "\r\n").encode(encoding)})
+    machine.commit({})
+    assert refusals(machine, machine.repo) == ("" if readable else "it is not saved as UTF-8")
+    assert machine.json("pool", "join", machine.repo)["lessons"] == readable
 
 
 GOOD = pool_format.render(learning())
@@ -182,6 +184,16 @@ def test_init_fills_an_empty_remote_and_touches_nothing_that_is_in_use(machine):
     assert ".github/workflows/verify.yml" in remote.names()
     for place in (remote, write(machine.root / "used", {"notes.txt": "mine"})):
         assert "not empty" in machine.run("pool", "init", place, status=2).stderr
+
+
+def test_init_fills_the_clone_of_an_empty_repository(machine):
+    remote, clone = Remote(machine), machine.root / "clone"
+    machine.git("clone", "-q", remote, clone)
+    machine.run("pool", "init", ".", cwd=clone)
+    assert machine.git("status", "--porcelain", cwd=clone) == ""
+    machine.git("push", "-q", cwd=clone)
+    assert "HARDENING.md" in remote.names()
+    assert "not empty" in machine.run("pool", "init", clone, status=2).stderr
 
 
 @pytest.mark.package

@@ -108,11 +108,17 @@ def test_leaving_drops_the_lessons_and_keeps_the_key(tmp_path, pack):
     assert {name: machine.json("pool")[name] for name in ("url", "key")} == {"url": str(remote), "key": key}
 
 
+def test_erasing_a_word_of_the_pools_address_leaves_the_pool_joined(tmp_path, pack):
+    machine, remote = member(tmp_path, pack)
+    machine.run("forget", machine.json("remember", "Push twice.", "--title", "remote.git")["id"], "--hard")
+    assert machine.json("pool", "sync")["url"] == str(remote)
+
+
 def test_the_worker_syncs_once_sync_hours_have_passed(tmp_path, pack):
     machine, remote = member(tmp_path, pack)
     remote.add(learning())
     assert machine.json("pool", "maintain") == {"synced": False}
-    joined = machine.store / "state/pool/joined.json"
+    joined = machine.store / "state/pool/remote"
     joined.write_text(json.dumps({**json.loads(joined.read_text()), "synced": ago(0.6)}))
     assert machine.json("pool", "maintain", env={"MEMORY_POOL_SYNC_HOURS": "24"}) == {"synced": False}
     machine.run("on")

@@ -157,14 +157,16 @@ def test_forgetting_a_lesson_takes_its_approved_draft_along(tmp_path, pack):
     assert machine.json("pool", "publish") == []
 
 
-def test_a_person_at_a_terminal_is_offered_the_cosignature(tmp_path, pack):
+def test_a_cosignature_is_offered_for_nearly_the_same_text_and_replaces_the_draft(tmp_path, pack):
     theirs = replace(learning(signers=()), origin="agent:other", parent_ids=["blake3:00"]).signed_by(signer(1))
     machine, remote = member(tmp_path, pack, theirs)
     machine.run("config", "pool.min_corroboration", "2")
     machine.run("pool", "sync")
     machine.approved(*REWORDED)
     assert machine.json("pool", "queue")[0]["similar"] == theirs.id
-    assert BISECT[1] in machine.run("pool", "publish", "--direct", typed="y\n").stderr
+    assert BISECT[1] in machine.run("pool", "publish", "--direct", status=1).stdout
+    machine.run("pool", "approve", theirs.id, typed="y\n")
+    machine.run("pool", "publish", "--direct")
     assert [lesson["signers"] for lesson in machine.json("list", "--scope", "pool")] == [2]
     assert statuses(machine) == ["published", "replaced"]
     machine.run("pool", "approve", theirs.id, "--yes")
@@ -208,7 +210,7 @@ def test_gh_opens_the_pull_request_and_every_failure_leaves_the_item_approved(tm
     places = ["--repo", "git.example.invalid/acme/pool", "--base", "main", "--head", f"octocat:{branch}"]
     assert json.loads(log.read_text())[:8] == ["pr", "create", *places]
     path = fork.names(branch)[-1]
-    assert pool_format.admitted(path, fork.git("show", f"{branch}:{path}")).signatures[0].account == "Octocat"
+    assert pool_format.check_as_gate(path, fork.git("show", f"{branch}:{path}")).signatures[0].account == "Octocat"
     assert (statuses(machine), remote.proposals()) == (["published"], [])
 
 
@@ -219,10 +221,8 @@ def test_retracting_removes_ones_own_signature_for_good(tmp_path, pack):
     path = remote.names()[-1]
     remote.add(pool_format.parse(remote.git("show", f"main:{path}")).signed_by(signer(2)), learning("Other", "Theirs."))
     machine.run("pool", "retract", mine, status=2)
-    assert (
-        "no signature of yours"
-        in machine.run("pool", "retract", learning("Other", "Theirs.").id, "--yes", status=2).stderr
-    )
+    refused = machine.run("pool", "retract", learning("Other", "Theirs.").id, "--yes", status=2)
+    assert "no signature of yours" in refused.stderr
     machine.run("pool", "retract", mine, "--yes")
     assert review(machine, remote).startswith("retract/")
     assert [each.key for each in pool_format.parse(remote.git("show", f"main:{path}")).signatures] == [signer(2).key]
@@ -238,6 +238,43 @@ def test_a_lesson_leaves_with_its_last_signer(tmp_path, pack, how):
     machine.run("pool", "retract", mine, "--yes", *how)
     assert remote.proposals() == machine.bodies("--scope", "pool") == []
     assert not any(name.startswith("learnings/") for name in remote.names())
+
+
+def test_a_proposal_that_its_maintainers_have_closed_can_be_retracted(tmp_path, pack):
+    machine, remote = member(tmp_path, pack)
+    mine = machine.approved(*BISECT)
+    machine.run("pool", "publish")
+    remote.git("branch", "-D", *remote.proposals())
+    machine.run("pool", "retract", mine, "--yes")
+    assert statuses(machine) == ["retracted"]
+
+
+def test_erasing_a_lesson_that_was_approved_again_leaves_nothing_to_publish(tmp_path, pack):
+    machine, _ = member(tmp_path, pack)
+    mine = machine.approved(*BISECT)
+    machine.run("pool", "publish")
+    machine.run("pool", "approve", mine, "--yes")
+    machine.run("forget", machine.json("list")[0]["id"], "--hard")
+    assert (machine.json("pool", "publish"), statuses(machine)) == ([], ["published"])
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"format": 2}, "newer memory.py"),
+        ({"content": "text"}, "no valid `content`"),
+        ({"lesson": None}, "no valid `lesson`"),
+        ({"status": "Approved"}, "no valid `status`"),
+        ({"id": "blake3:../other"}, "not named after"),
+    ],
+)
+def test_a_damaged_file_in_the_queue_is_named_with_its_fault(tmp_path, pack, change, cause):
+    machine, _ = member(tmp_path, pack)
+    machine.draft(*BISECT)
+    (path,) = (machine.store / "state/pool/queue").iterdir()
+    path.write_text(json.dumps({**json.loads(path.read_text()), **change}))
+    said = machine.run("pool", "queue", status=2).stderr
+    assert path.name in said and cause in said
 
 
 def test_the_key_is_private_and_is_refused_when_it_is_not(tmp_path, pack):

@@ -9,6 +9,7 @@ from world import World, user
 # isort: split
 import sync_exchange
 import sync_merge
+import sync_wiki
 
 import memory
 
@@ -176,7 +177,8 @@ def test_an_erased_lesson_stays_erased_though_the_other_machine_has_edited_it(pa
     write(desktop.store, {"wiki/daily/2026-01-01.md": f"Said today: {RULE}\n"})
     join(remote, laptop, desktop)
     edit(only_lesson(desktop)["path"], "\n---\nDeploys", "\n---\nAll Deploys")
-    sync(*[desktop] * (first == "the edit"))
+    if first == "the edit":
+        sync(desktop)
     laptop.run("forget", known, "--hard")  # which syncs at once
     sync(desktop, laptop)
     assert laptop.bodies() == desktop.bodies() == []
@@ -224,9 +226,8 @@ def test_a_file_with_a_secret_is_neither_sent_nor_replaced(pair):
     assert "a1B2" not in remote.everything() and "wiki/deploys.md" in remote.names()
     edit(desktop.store / "wiki/deploys.md", "ghp_" + "a1B2" * 9, "No key")
     sync(desktop, laptop)
-    assert (laptop.store / "wiki/deploys.md").read_text() == PAGE.replace("First line", "No key").replace(
-        "Last", "Final"
-    )
+    merged = PAGE.replace("First line", "No key").replace("Last", "Final")
+    assert (laptop.store / "wiki/deploys.md").read_text() == merged
 
 
 def test_a_remote_cannot_write_anything_but_lessons_and_pages(pair):
@@ -269,29 +270,38 @@ def test_a_push_that_is_overtaken_merges_and_tries_again(pair, monkeypatch):
     assert [(result["sent"], result["received"]) for result in sync(laptop)] == [(1, 1)]
 
 
-@pytest.mark.parametrize("survived", [0, 1], ids=["after the merge", "after the push"])
-def test_a_sync_that_is_cut_short_loses_and_doubles_nothing(pair, monkeypatch, survived):
+@pytest.mark.parametrize(
+    "last_step", [(sync_exchange.Exchange, "_write"), (pool_git.Mirror, "push")], ids=["merge", "push"]
+)
+def test_a_sync_that_is_cut_short_counts_nothing_twice_though_the_remote_moves_on(pair, monkeypatch, last_step):
     laptop, desktop, remote = pair
-    write(laptop.store, {"wiki/log.md": "- start\n", "wiki/deploys.md": PAGE})
+    known = laptop.json("remember", RULE)["id"]
     join(remote, laptop, desktop)
-    for machine, word in ((laptop, "one"), (desktop, "two")):
-        edit(machine.store / "wiki/log.md", "start\n", f"start\n- {word}\n")
-        edit(machine.store / "wiki/deploys.md", "First", word)
+    for machine in (laptop, laptop, desktop):
+        machine.run("feedback", known, "up")
     sync(laptop)
-    saves = [sync_exchange.Exchange._save_base] * survived
+    step = getattr(*last_step)
 
-    def dying(self):
-        if not saves:
-            raise KeyboardInterrupt
-        saves.pop()(self)
+    def dying(*arguments):
+        step(*arguments)
+        raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(sync_exchange.Exchange, "_save_base", dying)
+        patch.setattr(*last_step, dying)
         desktop.run("sync", status=130)
-    write(desktop.store, {"cache/sync/mirror.git/refs/fetched.lock": ""})
-    sync(desktop, laptop)
-    assert (laptop.store / "wiki/log.md").read_text() == "- start\n- two\n- one\n"
-    assert len(list((laptop.store / "wiki").glob("deploys*"))) == 2
+    sync(laptop)
+    laptop.run("feedback", known, "up")
+    sync(laptop, desktop, laptop)
+    assert only_lesson(laptop)["helped"] == only_lesson(desktop)["helped"] == 4
+
+
+@pytest.mark.parametrize("damage", ["", "[1]", '{"format": 1}', '{"format": 1, "commit": "", "files": {"a": 1}}'])
+def test_a_damaged_base_deletes_nothing(pair, damage):
+    laptop, _, remote = pair
+    laptop.run("remember", RULE)
+    join(remote, laptop)
+    (laptop.store / "state/sync/base").write_text(damage)
+    assert [(result["sent"], result["received"]) for result in sync(laptop)] == [(0, 0)]
 
 
 def test_the_worker_syncs_unless_that_is_turned_off(pair):
@@ -316,6 +326,18 @@ def test_one_lesson_learned_on_both_machines_keeps_both_quotes():
     assert [quote["quote"] for quote in fields["evidence"]] == ["said on day 1", "said on day 2"]
     assert (fields["created"][:10], fields["updated"][:10], fields["helped"]) == ("2026-01-01", "2026-01-02", 1)
     assert (body, fields["confidence"]) == (RULE + "\n", 0.7)
+
+
+def test_sync_reads_the_stamp_and_the_book_that_the_wiki_writes(tmp_path, pack):
+    machine = Machine(tmp_path, pack)  # whose home is also this process's
+    machine.run("remember", RULE)
+    machine.run("wiki", "init")
+    machine.run("wiki", "compile")
+    page = machine.files_holding(RULE, machine.store / "wiki/projects")[0].read_text()
+    assert sync_wiki.is_compiled_here() and sync_wiki.is_untouched(page)
+    assert sync_wiki.stamped(sync_wiki.unstamped(page), sync_wiki.stamp_of(page)) == page
+    edited = page + "A line of my own.\n"
+    assert sync_wiki.own_lines([page, edited]) == {pool_git.blob_id(edited): [memory.sha256("A line of my own.")[:8]]}
 
 
 @pytest.mark.parametrize(("compilers", "padding"), [(1, 0), (2, 0), (2, 17_000_000)])

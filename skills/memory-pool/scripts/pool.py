@@ -10,18 +10,21 @@ import os
 import time
 from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
+import pool_drafting
 import pool_gate
 import pool_git
+import pool_init
+import pool_key
 import pool_publish
-import pool_pull
 import pool_queue
-from pool_format import Learning
+import pool_shelf
+from pool_format import Content, Learning
+from pool_home import POOL, REMOTE
 from pool_pull import Membership, Pool, joined
-from pool_queue import Item
+from pool_queue import Draft
 
 import memory
 from memory import YES, Report, Verbs, flag, option, plural, short_id
@@ -29,59 +32,119 @@ from memory import YES, Report, Verbs, flag, option, plural, short_id
 ID = option("id", "an id, or any unique start of it")
 DIRECT = flag("--direct", "push straight to the pool's branch, with no review, if the remote lets you")
 MAX_NAMED = 10  # refused files in a sync's text; --json has them all
+NOTICE = "pool queue"
 verbs = Verbs("pool", str(__doc__), default="status")
 
 
-def shown(learning: Learning) -> str:
-    """Every word that a signature would stand for."""
-    facts = {"Category": f"{learning.field('category')} ({learning.field('type')})"}
-    facts |= {"Use when": learning.field("trigger"), "Tags": ", ".join(learning.tags)}
-    lines = [learning.field("title"), learning.field("body"), *(f"{n}: {text}" for n, text in facts.items() if text)]
-    return "\n".join(f"  | {line}" for line in "\n".join(lines).splitlines())
+# ── Ids ──
 
 
 def digits_of(prefix: str) -> str:
-    return prefix.strip().lower().replace("_", ":").rpartition(":")[2] or "none"
+    """An id's digits, also from the spelling in a pool file's name."""
+    digits = prefix.strip().lower().replace("_", ":").rpartition(":")[2]
+    if not digits:
+        raise memory.Refusal("an id is needed; `pool queue` shows ids")
+    return digits
 
 
-def only(prefix: str, ids: Collection[str], where: str) -> str:
+def drafts_starting(digits: str) -> dict[str, Draft]:
+    return {known: draft for known, draft in pool_queue.drafts().items() if digits_of(known).startswith(digits)}
+
+
+def only(ids: Collection[str], digits: str, where: str) -> str:
     if len(ids) > 1:
-        raise memory.Refusal(f"more than one id starts with {digits_of(prefix)}; give more of it")
+        raise memory.Refusal(f"more than one id starts with {digits}; give more of it")
     if not ids:
-        raise memory.Refusal(f"nothing {where} has the id {memory.clip(prefix, 80)!r}; `pool queue` shows ids")
+        raise memory.Refusal(f"nothing in {where} has the id {memory.clip(digits, 80)!r}; `pool queue` shows ids")
     return next(iter(ids))
 
 
-def queued(prefix: str) -> dict[str, Item]:
-    return {item.id: item for item in pool_queue.items() if digits_of(item.id).startswith(digits_of(prefix))}
+def find_draft(prefix: str) -> Draft:
+    digits = digits_of(prefix)
+    found = drafts_starting(digits)
+    return found[only(found, digits, "the queue")]
 
 
-def sync_report(result: Mapping[str, Any], opening: str = "") -> Report:
+def find_text(prefix: str, pool: Pool) -> Draft:
+    """A draft that still has its text or is blocked; or else a lesson of the pool, as the draft of a co-signature."""
+    digits = digits_of(prefix)
+    found = {known: draft for known, draft in drafts_starting(digits).items() if draft.content or draft.needs_person}
+    if found:
+        return found[only(found, digits, "the queue")]
+    paths = pool.paths_by_id(digits)
+    learning = pool.learning(paths[only(paths, digits, "the queue or the pool")])
+    earlier = pool_queue.drafts().get(learning.id, Draft(learning.id))
+    return replace(earlier, content=learning.content.as_json())
+
+
+# ── What is printed ──
+
+
+def quoted(content: Content) -> str:
+    """Every word that a signature would stand for."""
+    lines = [content.title, *content.body.splitlines(), f"Category: {content.category} ({content.type})"]
+    if content.trigger:
+        lines.append(f"Use when: {content.trigger}")
+    if content.tags:
+        lines.append(f"Tags: {', '.join(content.tags)}")
+    return "\n".join(f"  | {line}" for line in "\n".join(lines).splitlines())
+
+
+def offer(similar: Learning) -> str:
+    command = f"`pool approve {short_id(similar.id)}`"
+    return f"The pool has nearly the same, which {command} would co-sign:\n{quoted(similar.content)}"
+
+
+def refusals(refused: Mapping[str, str]) -> list[str]:
+    return [f"Refused {path!r}: {why}." for path, why in refused.items()]
+
+
+def sync_report(outcome: pool_shelf.Outcome, opening: str = "") -> Report:
     lines = [
-        f"{opening}{plural(result['lessons'], 'lesson')} from {result['url']}: {result['added']:,} new,"
-        f" {result['removed']:,} gone, {plural(result['checked'], 'file')} verified."
+        f"{opening}{plural(outcome.lessons, 'lesson')} from {outcome.url}: {outcome.added:,} new,"
+        f" {outcome.removed:,} gone, {plural(outcome.checked, 'file')} verified."
     ]
-    if result["uncorroborated"]:
-        lines.append(f"Left out for too few signers that count: {result['uncorroborated']:,}.")
-    lines += [f"Refused {path!r}: {why}." for path, why in list(result["refused"].items())[:MAX_NAMED]]
-    if len(result["refused"]) > MAX_NAMED:
-        lines.append(f"Refused {len(result['refused']) - MAX_NAMED:,} more; --json lists them.")
-    return Report(result, "\n".join(lines))
+    if outcome.uncorroborated:
+        lines.append(f"Left out for too few signers that count: {outcome.uncorroborated:,}.")
+    lines += refusals(outcome.refused)[:MAX_NAMED]
+    if len(outcome.refused) > MAX_NAMED:
+        lines.append(f"Refused {len(outcome.refused) - MAX_NAMED:,} more; --json lists them.")
+    return Report(asdict(outcome), "\n".join(lines))
 
 
-@verbs.add(
-    "init",
-    option("place", "a new folder, or the URL or path of an empty repository", metavar="DIR"),
-    option("--owner", "who reviews changes, such as @acme/reviewers; may be repeated", action="append", default=[]),
-)
-def _init(args: argparse.Namespace) -> Report:
-    """Make a new pool, with its README, code owners, hardening steps and CI gate."""
-    url = pool_git.address(args.place)
-    is_remote = pool_gate.create(url, ["@" + owner.lstrip("@") for owner in args.owner])
-    steps = [] if args.owner else ["Name its reviewers in .github/CODEOWNERS."]
-    steps += [] if is_remote else ["Push it to where your people can reach it."]
-    steps += ["Follow its HARDENING.md.", "Everyone then runs `pool join URL`."]
-    return Report({"url": url, "branch": "main"}, f"Made a pool in {url}.\n{' '.join(steps)}")
+def draft_report(draft: Draft, pool: Pool) -> Report:
+    origin = f"from lesson {short_id(draft.lesson)}" if draft.lesson else "a co-signature"
+    heading = f"{short_id(draft.id)}  {draft.status}, {origin}"
+    lines = [f"{heading}: {draft.note}" if draft.note else heading]
+    learning, similar = draft.learning(), None
+    if learning:
+        lines.append(quoted(learning.content))
+        similar = pool.similar(learning) if draft.is_open else None
+    elif draft.is_open:
+        lines.append("  Its file was edited, so its text is no longer what its id stands for.")
+    if similar:
+        lines.append(offer(similar))
+    if draft.needs_person and draft.lesson and not learning:
+        lines.append(f"  To word it yourself: pool queue --add {short_id(draft.lesson)} --title TEXT --body TEXT")
+    data = {"id": draft.id, "status": draft.status, "lesson": draft.lesson or None, "note": draft.note}
+    content = learning.content.as_json() if learning else {}
+    return Report({**data, **content, "similar": similar.id if similar else None}, "\n".join(lines))
+
+
+def publish_report(draft: Draft, outcome: str, similar: Learning | None = None) -> Report:
+    data = {
+        "id": draft.id,
+        "status": draft.status,
+        "branch": draft.branch or None,
+        "similar": similar.id if similar else None,
+        "outcome": outcome,
+    }
+    if draft.status == "published":
+        return Report(data, f"{short_id(draft.id)} is sent. {outcome}")
+    return Report(data, f"{short_id(draft.id)} stays approved. {outcome}", 1)
+
+
+# ── Receiving ──
 
 
 @verbs.add(
@@ -92,53 +155,71 @@ def _init(args: argparse.Namespace) -> Report:
 )
 def _join(args: argparse.Namespace) -> Report:
     """Join a pool and fetch its lessons. Nothing of yours is sent."""
-    url, fork = pool_git.address(args.url), pool_git.address(args.fork) if args.fork else ""
-    if (current := Membership.load()) and current.url != url:
+    url = pool_git.address(args.url)
+    fork = pool_git.address(args.fork) if args.fork else ""
+    current = Membership.load()
+    if current and current.url != url:
         raise memory.Refusal(f"you are in the pool {current.url}; `pool leave` it first")
     branches = pool_git.branches(url)
-    if not branches or (args.branch and args.branch not in branches):
-        raise memory.Refusal(f"{url} has no branch {args.branch or 'yet'}; `pool init` starts a pool in an empty one")
-    with pool_pull.locked():
-        result = Pool(Membership(url, args.branch or branches[0], fork)).sync()
-        pool_publish.signer()
-    if pool_publish.hosted(url) and not memory.setting("pool.github_user"):
+    if not branches:
+        raise memory.Refusal(f"{url} is empty; `pool init` starts a pool in it")
+    if args.branch and args.branch not in branches:
+        raise memory.Refusal(f"{url} has no branch {args.branch}; its default one is {branches[0]}")
+    with POOL.locked():
+        me = pool_key.signer()
+        if not current:
+            POOL.drop_mirror()  # a `leave` that was killed may have left part of one
+        outcome = pool_shelf.sync(Membership(url, args.branch or branches[0], fork))
+    if pool_publish.hosted(url) and not me.account:
         memory.say("A pool on GitHub may want signatures bound to your account: `config pool.github_user NAME`.")
-    return sync_report(result, "Joined. ")
+    return sync_report(outcome, "Joined. ")
 
 
 @verbs.add("leave")
 def _leave(args: argparse.Namespace) -> Report:
     """Leave the pool and drop its lessons. Your key and your queue stay."""
-    was_in = os.path.exists(pool_pull.state_path("joined.json"))
-    if was_in:
-        pool_pull.leave()
-    return Report(
-        {"left": was_in}, "Left the pool. What you published stays there." if was_in else "No pool is joined."
-    )
+    was_joined = os.path.exists(POOL.state(REMOTE))
+    if os.path.isdir(POOL.state()):
+        with POOL.locked():
+            pool_shelf.leave()
+    text = "Left the pool. What you published stays there." if was_joined else "No pool is joined."
+    return Report({"left": was_joined}, text)
 
 
 @verbs.add("status")
 def _status(args: argparse.Namespace) -> Report:
     """Show the pool, your public key and the size of your queue."""
-    if not (pool := Membership.load()):
+    membership = Membership.load()
+    if not membership:
         return Report({"url": None}, "No pool is joined. `pool join URL` joins one; `pool init DIR` makes one.")
-    me, counts = pool_publish.signer(), Counter(item.status for item in pool_queue.items())
-    lessons = len(memory.list_folder(memory.pool_folder(), ".md"))
-    data = {"url": pool.url, "branch": pool.branch, "fork": pool.fork or None, "synced": pool.synced}
+    me = pool_key.signer()
+    lessons = len(pool_shelf.lessons())
+    counts = Counter(draft.status for draft in pool_queue.drafts().values())
+    queue = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
     lines = [
-        f"Pool   {pool.url} ({pool.branch}): {plural(lessons, 'lesson')}, synced {pool.synced}",
-        f"Key    {me.key}{f', as @{me.account}' if me.account else ''}",
-        f"Queue  {', '.join(f'{count} {status}' for status, count in sorted(counts.items())) or 'empty'}",
+        f"Pool   {membership.url} ({membership.branch}): {plural(lessons, 'lesson')}, synced {membership.synced}",
+        f"Key    {me.key}, as @{me.account}" if me.account else f"Key    {me.key}",
+        f"Queue  {queue or 'empty'}",
     ]
-    more = {"lessons": lessons, "key": me.key, "github_user": me.account or None, "queue": counts}
-    return Report({**data, **more}, "\n".join(lines))
+    data = {
+        **asdict(membership),
+        "fork": membership.fork or None,
+        "lessons": lessons,
+        "key": me.key,
+        "github_user": me.account or None,
+        "queue": counts,
+    }
+    return Report(data, "\n".join(lines))
 
 
 @verbs.add("sync")
 def _sync(args: argparse.Namespace) -> Report:
     """Fetch the pool, and verify what has changed."""
-    with joined() as pool:
-        return sync_report(pool.sync())
+    with joined() as membership:
+        return sync_report(pool_shelf.sync(membership))
+
+
+# ── Contributing ──
 
 
 @verbs.add(
@@ -152,81 +233,55 @@ def _queue(args: argparse.Namespace) -> Report:
     """Show the drafts that wait for you, word for word. Lessons that are marked general are drafted first."""
     if (args.title or args.body) and not args.add:
         raise memory.Refusal("--title and --body need --add LESSON")
-    with joined() as pool:
+    with joined() as membership:
         if args.add:
-            lesson = memory.Store(memory.find_project()).lesson(args.add)
-            if not lesson.is_own or lesson.state != "active":
-                raise memory.Refusal("only an active lesson of your own can be drafted; `pool approve` co-signs")
-            worded = args.title or args.body
-            items = [pool_queue.reword(lesson, args.title, args.body)] if worded else pool_queue.draft([lesson])
+            drafts = [_add_draft(args.add, args.title, args.body)]
         else:
-            pool_queue.refresh()
-            items = [item for item in pool_queue.items() if args.all or item.is_open or item.status == "blocked"]
-        rows = [_queue_row(pool, item) for item in sorted(items, key=lambda item: not item.is_open)]
-    memory.notify("pool queue", "")
-    text = "\n\n".join(row.text for row in rows) or "Nothing waits. `pool queue --add LESSON` drafts a lesson."
-    if any(item.status == "pending" for item in items):
-        text += "\n\n`pool approve ID` allows that exact text to be published; `pool reject ID` drops it."
-    return Report([row.data for row in rows], text)
+            pool_drafting.refresh()
+            drafts = [draft for draft in pool_queue.drafts().values() if args.all or draft.needs_person]
+        pool = Pool.last_fetched(membership)
+        rows = [draft_report(draft, pool) for draft in sorted(drafts, key=lambda draft: not draft.is_open)]
+    memory.notify(NOTICE, "")
+    paragraphs = [row.text for row in rows] or ["Nothing waits. `pool queue --add LESSON` drafts a lesson."]
+    if any(draft.status == "pending" for draft in drafts):
+        paragraphs.append("`pool approve ID` allows that exact text to be published; `pool reject ID` drops it.")
+    return Report([row.data for row in rows], "\n\n".join(paragraphs))
 
 
-def _queue_row(pool: Pool, item: Item) -> Report:
-    origin = f"from lesson {short_id(item.source)}" if item.source else "a co-signature"
-    lines, twin = [f"{short_id(item.id)}  {item.status}, {origin}{': ' * bool(item.note)}{item.note}"], None
-    if item.status == "blocked":
-        lines.append(f"  To word it yourself: pool queue --add {short_id(item.source)} --title TEXT --body TEXT")
-    elif item.content:
-        learning = Learning(item.id, item.content)
-        lines.append(shown(learning))
-        twin = pool.twin(learning) if item.is_open else None
-        lines += [_offer(twin)] if twin else []
-    data = {"id": item.id, "status": item.status, "lesson": item.source or None, "note": item.note}
-    return Report({**(item.content or {}), **data, "similar": twin.id if twin else None}, "\n".join(lines))
-
-
-def _offer(twin: Learning) -> str:
-    return f"The pool has nearly the same, which `pool approve {short_id(twin.id)}` would co-sign:\n{shown(twin)}"
+def _add_draft(prefix: str, title: str, body: str) -> Draft:
+    lesson = memory.Store(memory.find_project()).lesson(prefix)
+    if not lesson.is_own or lesson.state != "active":
+        raise memory.Refusal("only an active lesson of your own can be drafted; `pool approve` co-signs")
+    if title or body:
+        return pool_drafting.reword(lesson, title, body)
+    return pool_drafting.draft_lessons([lesson])[0]
 
 
 @verbs.add("approve", option("id", "a draft's id; or a pool lesson's, to co-sign it"), YES)
 def _approve(args: argparse.Namespace) -> Report:
     """Allow one exact text to be signed and published. This is the person's to decide."""
-    with joined() as pool:
-        found = {known: item for known, item in queued(args.id).items() if item.content or item.status == "blocked"}
-        for path in pool.paths_starting(digits_of(args.id))[:2] if not found else ():
-            learning = pool.learning(path)
-            earlier = queued(learning.id).get(learning.id, Item(learning.id))
-            found[learning.id] = replace(earlier, content=learning.content)
-        item, me = found[only(args.id, found, "in the queue or the pool")], pool_publish.signer()
-        if item.status == "blocked":
-            raise memory.Refusal(f"that lesson is blocked, since {item.note}; reword it with `pool queue --add`")
-        signed = f"your key{f' and the account @{me.account}' if me.account else ''}"
-        memory.say(shown(item.learning()))
-        memory.confirm(f"Allow this text to go to {pool.membership.url}, signed with {signed}?", args.yes)
-        _allow(pool, item)
-    return Report({"id": item.id, "status": "approved"}, f"Approved {short_id(item.id)}. `pool publish` sends it.")
-
-
-def _allow(pool: Pool, item: Item) -> Item:
-    """A co-signature takes the place of the drafts that it was offered for."""
-    learning = item.learning()
-    drafts = [draft for draft in pool_queue.items() if draft.is_open and draft.source and draft.id != item.id]
-    for draft in drafts if learning.path in pool.files else ():
-        if pool_pull.nearness(Learning(draft.id, draft.content or {}), learning) >= pool_pull.NEAR:
-            draft.save(status="replaced", note=f"by a co-signature on {short_id(item.id)}")
-    return item.save(status="approved", pool=pool.membership.url)
+    with joined() as membership:
+        pool = Pool.last_fetched(membership)
+        draft = find_text(args.id, pool)
+        if draft.status == "blocked":
+            raise memory.Refusal(f"that lesson is blocked, since {draft.note}; reword it with `pool queue --add`")
+        account = pool_key.signer().account
+        signed_with = f"your key and the account @{account}" if account else "your key"
+        memory.say(quoted(draft.checked_learning().content))
+        memory.confirm(f"Allow this text to go to {membership.url}, signed with {signed_with}?", args.yes)
+        pool_queue.approve(draft, pool)
+    return Report({"id": draft.id, "status": "approved"}, f"Approved {short_id(draft.id)}. `pool publish` sends it.")
 
 
 @verbs.add("reject", ID)
 def _reject(args: argparse.Namespace) -> Report:
     """Drop a draft, or take an approval back. Its lesson is not offered again."""
     with joined():
-        found = queued(args.id)
-        item = found[only(args.id, found, "in the queue")]
-        if item.status == "published":
-            raise memory.Refusal(f"{short_id(item.id)} is published; `pool retract` takes it back")
-        item.save(status="rejected", content=None, note="")
-    return Report({"id": item.id, "status": "rejected"}, f"Rejected {short_id(item.id)}.")
+        draft = find_draft(args.id)
+        if draft.status == "published":
+            raise memory.Refusal(f"{short_id(draft.id)} is published; `pool retract` takes it back")
+        draft.save(status="rejected", content={}, note="")
+    return Report({"id": draft.id, "status": "rejected"}, f"Rejected {short_id(draft.id)}.")
 
 
 @verbs.add(
@@ -237,55 +292,77 @@ def _reject(args: argparse.Namespace) -> Report:
 )
 def _publish(args: argparse.Namespace) -> Report:
     """Sign and send what is approved: a branch for each, and a pull request where `gh` can open one."""
-    with joined() as pool:
+    with joined() as membership:
         pool_queue.drop_forgotten()
-        items = [item for item in pool_queue.items() if item.status == "approved"]
+        drafts = [draft for draft in pool_queue.drafts().values() if draft.status == "approved"]
         if args.id:
-            found = queued(args.id)
-            items = [found[only(args.id, found, "in the queue")]]
-            if items[0].status != "approved":
-                raise memory.Refusal(f"{short_id(items[0].id)} is {items[0].status}; only what is approved is sent")
-        if items:
-            pool.sync()
-        rows = [_publish_one(pool, item, args) for item in items]
-    text = "\n".join(row.text for row in rows) or "Nothing is approved. `pool queue` shows the drafts."
-    return Report([row.data for row in rows], text, max((row.status for row in rows), default=0))
+            named = find_draft(args.id)
+            if named not in drafts:
+                raise memory.Refusal(f"{short_id(named.id)} is {named.status}; only what is approved is sent")
+            drafts = [named]
+        if not drafts:
+            return Report([], "Nothing is approved. `pool queue` shows the drafts.")
+        pool = Pool.fetch(membership)
+        rows = [_publish_draft(draft, pool, args.separate, args.direct) for draft in drafts]
+    return Report([row.data for row in rows], "\n".join(row.text for row in rows), max(row.status for row in rows))
 
 
-def _publish_one(pool: Pool, item: Item, args: argparse.Namespace) -> Report:
-    twin = None
+def _publish_draft(draft: Draft, pool: Pool, separate: bool, direct: bool) -> Report:
     try:
-        twin = None if args.separate else pool.twin(item.learning())
-        if twin and not memory.has_person():
-            outcome = f"{_offer(twin)}\n`pool publish {short_id(item.id)} --separate` publishes yours all the same."
-        else:
-            if twin:
-                memory.say(f"Yours:\n{shown(item.learning())}\nThe pool has nearly the same:\n{shown(twin)}")
-                if memory.agrees("Co-sign the pool's text instead of publishing yours?", default=False):
-                    item = _allow(pool, Item(twin.id, content=twin.content))
-            item, outcome = pool_publish.publish(pool, item, args.direct)
+        learning = draft.checked_learning()
+        if draft.pool != pool.membership.url:
+            raise memory.Refusal("it was approved for another pool; approve it again for this one")
+        similar = None if separate else pool.similar(learning)
+        if similar:
+            declining = f"`pool publish {short_id(draft.id)} --separate` publishes yours all the same."
+            return publish_report(draft, f"{offer(similar)}\n{declining}", similar)
+        sent = pool_publish.publish(pool.membership, learning, pool_key.signer(), direct)
     except memory.Failure as failure:
-        outcome = f"It failed: {memory.describe(failure)}"
-    done = item.status == "published"
-    data = {"id": item.id, "status": item.status, "branch": item.branch or None, "similar": twin.id if twin else None}
-    text = f"{short_id(item.id)} {'is sent' if done else 'stays approved'}. {outcome}"
-    return Report({**data, "outcome": outcome}, text, int(not done))
+        return publish_report(draft, f"It failed: {memory.describe(failure)}")
+    return publish_report(draft.save(status="published", branch=sent.branch), sent.outcome)
 
 
 @verbs.add("retract", ID, DIRECT, YES)
 def _retract(args: argparse.Namespace) -> Report:
     """Take your signature back, for good. A lesson leaves the pool with its last signer."""
-    with joined() as pool:
-        pool.sync()
-        mine = {known: item for known, item in queued(args.id).items() if item.status != "blocked"}
-        ids = {*mine, *(pool.verdicts[path].id for path in pool.paths_starting(digits_of(args.id)))}
-        chosen = only(args.id, ids, "in the queue or the pool")
+    digits = digits_of(args.id)
+    with joined() as membership:
+        in_queue = [known for known, draft in drafts_starting(digits).items() if draft.status != "blocked"]
+        chosen = only({*in_queue, *Pool.fetch(membership).paths_by_id(digits)}, digits, "the queue or the pool")
         memory.confirm(f"Take back your signature on {short_id(chosen)} for good?", args.yes)
-        outcome = pool_publish.retract(pool, chosen, args.direct)
-        for item in queued(chosen).values():
-            item.save(status="retracted", content=None)
+        outcomes = pool_publish.retract(membership, chosen, pool_key.signer(), args.direct)
+        draft = pool_queue.drafts().get(chosen)
+        if draft and draft.pool == membership.url:
+            draft.save(status="retracted", content={})
+        elif not outcomes:
+            raise memory.Refusal(f"the pool has no signature of yours on {short_id(chosen)}")
+    outcome = " ".join(outcomes) or "Your signature is neither in the pool nor proposed any more."
     text = f"{outcome}\nThe text stays in the repository's history, and in every clone."
     return Report({"id": chosen, "status": "retracted", "outcome": outcome}, text)
+
+
+# ── Running a pool ──
+
+
+@verbs.add(
+    "init",
+    option("place", "a new folder, or the URL or path of an empty repository", metavar="DIR"),
+    option("--owner", "who reviews changes, such as @acme/reviewers; may be repeated", action="append", default=[]),
+)
+def _init(args: argparse.Namespace) -> Report:
+    """Make a new pool, with its README, code owners, hardening steps and CI gate."""
+    url = pool_git.address(args.place)
+    files = pool_init.starter_files(["@" + owner.lstrip("@") for owner in args.owner])
+    steps = []
+    if not args.owner:
+        steps.append("Name its reviewers in .github/CODEOWNERS.")
+    if pool_init.is_remote(url):
+        pool_init.start_remote(url, files)
+    else:
+        pool_init.start_folder(url, files)
+        steps.append("Push it to where your people can reach it.")
+    steps.append("Follow its HARDENING.md. Everyone then runs `pool join URL`.")
+    return Report({"url": url, "branch": pool_init.BRANCH}, f"Made a pool in {url}.\n{' '.join(steps)}")
 
 
 @verbs.add(
@@ -298,29 +375,36 @@ def _retract(args: argparse.Namespace) -> Report:
 )
 def _verify(args: argparse.Namespace) -> Report:
     """Run the gate on a pool's files, as its CI does. Exits 1 if any file fails."""
-    if (args.author is not None and not (args.base and args.author)) or (args.author_since and not args.author):
-        raise memory.Refusal("--author needs a name and --base, and --author-since needs --author")
+    # An option that is given but empty is a look-up that failed in CI. It must not switch its check off.
+    if args.author is not None and not (args.author and args.base):
+        raise memory.Refusal("--author needs a name, and --base")
+    if args.author_since is not None and not args.author:
+        raise memory.Refusal("--author-since needs --author")
     since = "" if args.author_since is None else memory.parse_time(args.author_since)
     gate = pool_gate.Gate(Path(args.folder).absolute(), args.base or "", args.author or "", since, args.allow_removal)
-    checked, problems = gate.run()
-    lines = [f"Refused {path!r}: {why}." for path, why in problems.items()]
-    lines.append(f"{plural(checked, 'file')} checked, {len(problems):,} refused.")
-    return Report({"ok": not problems, "checked": checked, "refused": problems}, "\n".join(lines), int(bool(problems)))
+    result = gate.run()
+    lines = [*refusals(result.refused), f"{plural(result.checked, 'file')} checked, {len(result.refused):,} refused."]
+    return Report({"ok": not result.refused, **asdict(result)}, "\n".join(lines), 1 if result.refused else 0)
 
 
 @verbs.add("maintain")
 def _maintain(args: argparse.Namespace) -> Report:
     """Sync and draft if `pool.sync_hours` have passed. The worker runs this; it never publishes."""
-    membership, hours = Membership.load(), memory.setting("pool.sync_hours")
-    with pool_pull.locked():
+    with POOL.locked():
         pool_queue.drop_forgotten()
-    if not membership or not hours or abs(time.time() - memory.seconds(membership.synced)) < hours * 3600:
-        return Report({"synced": False}, "")
-    with joined() as pool:
-        pool.sync()
-        if pool_queue.refresh():
-            memory.notify("pool queue", "Some of your lessons could help others. `pool queue` shows the drafts.")
+        membership = Membership.load()
+        if not membership or not _is_due(membership):
+            return Report({"synced": False}, "")
+        pool_shelf.sync(membership)
+        if pool_drafting.refresh():
+            memory.notify(NOTICE, "Some of your lessons could help others. `pool queue` shows the drafts.")
     return Report({"synced": True}, "")
+
+
+def _is_due(membership: Membership) -> bool:
+    hours: float = memory.setting("pool.sync_hours")
+    age = time.time() - memory.seconds(memory.parse_time(membership.synced))
+    return hours > 0 and abs(age) >= hours * 3600  # a sync far in the future was dated by a wrong clock
 
 
 if __name__ == "__main__":

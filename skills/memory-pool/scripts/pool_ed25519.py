@@ -1,6 +1,7 @@
 """Ed25519 as RFC 8032 defines it, with libsodium's stricter verification.
 
 Python's integers are not constant-time, and neither is this. docs/pool.md says what follows from that.
+The one-letter names are the RFC's.
 """
 
 from __future__ import annotations
@@ -75,7 +76,8 @@ def decode(data: bytes) -> Point:
         x = x * ROOT_OF_MINUS_ONE % PRIME
     if y >= PRIME or x * x % PRIME != square or (odd and not x):
         raise ValueError("not a point of the curve")
-    x = x if x & 1 == odd else PRIME - x
+    if x & 1 != odd:
+        x = PRIME - x
     return x, y, 1, x * y % PRIME
 
 

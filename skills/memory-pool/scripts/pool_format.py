@@ -10,8 +10,9 @@ import hashlib
 import json
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import pool_ed25519
@@ -19,7 +20,6 @@ import pool_scrub
 
 import memory
 
-CONTENT = ("schema", "type", "category", "title", "body", "trigger", "tags")
 SCHEMA = "komi.learning/1"
 ORIGIN = "agent:unknown"  # komi-learn signs this origin whatever the file says, so any other would void its co-signing
 RETRACTION = "memory.retraction/1"
@@ -28,11 +28,53 @@ NOTICE = (
     "<!-- The block below is the verifiable record. Do not hand-edit; the id is\n"
     "     the hash of its content and edits will fail CI verification. -->"
 )
-MAX_FILE_BYTES = 300_000
-MAX_BLOCK = 65_536  # characters, as are the next
-MAX_TEXT = 8_000  # of title, body and trigger, in what we publish
+KEY_BYTES = 32
+MAX_FILE_BYTES = 300_000  # room for the longest record, and its text once more as prose
+# komi-learn's own limits, which a file must keep for its readers to accept it.
+MAX_BLOCK_CHARACTERS = 65_536
+MAX_TEXT_CHARACTERS = 8_000
 MAX_SIGNATURES = 64
 MAX_CORROBORATION = 3  # keys cost nothing to make, so a higher count would say no more
+MAX_TAGS_RECALLED = 20  # more would let a file match every prompt
+BASE_CONFIDENCE = 0.3
+CONFIDENCE_PER_SIGNER = 0.1  # so that three strangers still count for less than a lesson of one's own
+
+
+@dataclass(frozen=True)
+class Content:
+    """What a learning says."""
+
+    type: str
+    category: str
+    title: str
+    body: str
+    trigger: str = ""
+    tags: tuple[str, ...] = ()
+    schema: str = SCHEMA
+
+    @classmethod
+    def parse(cls, record: Mapping[str, Any]) -> Content:
+        required = {name: _required_text(record, name) for name in ("schema", "type", "category", "title", "body")}
+        trigger, tags = record.get("trigger") or "", record.get("tags") or []
+        if not isinstance(trigger, str) or not _is_texts(tags):
+            raise memory.Refusal("its trigger and tags must be text")
+        content = cls(**required, trigger=trigger.strip(), tags=tuple(tags))
+        return replace(content, title=content.title.strip(), body=content.body.strip())
+
+    def as_json(self) -> dict[str, Any]:
+        """The form that the id is the hash of."""
+        return {**asdict(self), "tags": sorted({tag.strip().lower() for tag in self.tags} - {""})}
+
+    def hash(self, algorithm: str = "blake3") -> str:
+        data = canonical(self.as_json())
+        if algorithm == "blake2b":  # what komi-learn writes when it has no BLAKE3
+            return f"blake2b:{hashlib.blake2b(data, digest_size=32).hexdigest()}"
+        return f"blake3:{memory.blake3(data)}"
+
+    @property
+    def text(self) -> str:
+        """The author's words, joined as komi-learn's scrub joins them."""
+        return " \n ".join([self.title, self.body, self.trigger, " ".join(self.tags)])
 
 
 @dataclass(frozen=True)
@@ -41,25 +83,23 @@ class Signature:
     value: str
     account: str = ""
 
-    @property
-    def identity(self) -> str:
-        """An account's name can only lower a count, by joining two keys. It is never shown as proof of who signed."""
-        return f"@{self.account.lower()}" if self.account else self.key
+    def is_valid(self, message: bytes) -> bool:
+        return pool_ed25519.verify(from_base64(self.key), message, from_base64(self.value))
 
 
 @dataclass(frozen=True)
 class Signer:
-    """This person's key, and the account that goes into their signatures."""
+    """A person's key, and the account that goes into their signatures."""
 
     secret: bytes
     account: str = ""
 
     @property
     def key(self) -> str:
-        return base64.b64encode(pool_ed25519.public_key(self.secret)).decode()
+        return to_base64(pool_ed25519.public_key(self.secret))
 
     def sign(self, message: bytes) -> Signature:
-        return Signature(self.key, base64.b64encode(pool_ed25519.sign(self.secret, message)).decode(), self.account)
+        return Signature(self.key, to_base64(pool_ed25519.sign(self.secret, message)), self.account)
 
 
 @dataclass(frozen=True)
@@ -67,70 +107,74 @@ class Learning:
     """The signed fields of a pool file, and its signatures. Whatever else the file claims is never read."""
 
     id: str
-    content: Mapping[str, Any]
-    origin: Any = ORIGIN
-    parent_ids: Any = ()
+    record: Mapping[str, Any]  # the content just as the file spells it, which is what a signature covers
+    origin: str | None = ORIGIN
+    parent_ids: Sequence[str] | None = ()
     signatures: tuple[Signature, ...] = ()
 
     @classmethod
-    def of(cls, content: Mapping[str, Any]) -> Learning:
-        return cls(content_id(content), content_view(content))
+    def of(cls, content: Content) -> Learning:
+        return cls(content.hash(), content.as_json())
 
-    def field(self, name: str) -> str:
-        return str(self.content.get(name) or "").strip()
-
-    @property
-    def tags(self) -> list[str]:
-        return list(self.content.get("tags") or ())
-
-    @property
-    def text(self) -> str:
-        """All that the scrub has to see."""
-        return " \n ".join(
-            [*map(self.field, ("title", "body", "trigger")), " ".join(self.tags), self.field("category")]
-        )
+    @cached_property
+    def content(self) -> Content:
+        return Content.parse(self.record)
 
     @property
     def path(self) -> str:
-        folder = "-".join(re.findall(r"[a-z0-9]+", self.field("category").lower())) or "uncategorized"
-        return f"learnings/{folder}/{self.id.replace(':', '_')}.md"
+        folder = "-".join(re.findall(r"[a-z0-9]+", self.content.category.lower())) or "uncategorized"
+        return f"learnings/{folder}/{file_stem(self.id)}.md"
+
+    def is_intact(self) -> bool:
+        """Whether the content is still what the id stands for."""
+        algorithm = self.id.partition(":")[0]
+        return self.id == self.content.hash(algorithm)
 
     def message(self, key: str, account: str) -> bytes:
-        signed = {"id": self.id, "origin": self.origin, "parent_ids": self.parent_ids, "signer": key}
-        bound = {"github_user": account} if account else {}
-        return canonical({"content": {name: self.content.get(name) for name in CONTENT}, **signed, **bound})
+        """What the owner of a key signs."""
+        signed = {"content": self.record, "id": self.id, "origin": self.origin, "parent_ids": self.parent_ids}
+        if account:
+            signed["github_user"] = account
+        return canonical({**signed, "signer": key})
 
     def valid_signatures(self) -> tuple[Signature, ...]:
-        return tuple(each for each in self.signatures if is_valid(each, self.message(each.key, each.account)))
+        return tuple(each for each in self.signatures if each.is_valid(self.message(each.key, each.account)))
 
     def signed_by(self, signer: Signer) -> Learning:
-        return replace(self, signatures=(*self.signatures, signer.sign(self.message(signer.key, signer.account))))
+        signature = signer.sign(self.message(signer.key, signer.account))
+        return replace(self, signatures=(*self.signatures, signature))
+
+    def keeping(self, keys: Collection[str]) -> Learning:
+        """The same with the signatures of some keys only."""
+        return replace(self, signatures=tuple(signature for signature in self.signatures if signature.key in keys))
+
+
+def identity(key: str, account: str) -> str:
+    """Who a signature counts as. An account can only lower a count, by joining two keys: it proves nothing."""
+    return f"@{account.lower()}" if account else key
+
+
+def file_stem(learning_id: str) -> str:
+    return learning_id.replace(":", "_")
 
 
 def canonical(value: object) -> bytes:
-    return json.dumps(_composed(value), ensure_ascii=False, sort_keys=True, separators=(",", ":")).encode()
+    try:
+        return json.dumps(_composed(value), ensure_ascii=False, sort_keys=True, separators=(",", ":")).encode()
+    except UnicodeEncodeError:
+        raise memory.Refusal("its record is not valid Unicode") from None
 
 
 def _composed(value: object) -> object:
     if isinstance(value, dict):
         return {name: _composed(item) for name, item in value.items()}
     if isinstance(value, (list, tuple)):
-        return list(map(_composed, value))
+        return [_composed(item) for item in value]
     return unicodedata.normalize("NFC", value) if isinstance(value, str) else value
 
 
-def content_view(content: Mapping[str, Any]) -> dict[str, Any]:
-    """The form of the content that its id is the hash of."""
-    view = {name: content.get(name) for name in ("schema", "type", "category")}
-    view.update({name: (content.get(name) or "").strip() for name in ("title", "body", "trigger")})
-    return {**view, "tags": sorted({tag.strip().lower() for tag in content.get("tags") or ()} - {""})}
-
-
-def content_id(content: Mapping[str, Any], algorithm: str = "blake3") -> str:
-    data = canonical(content_view(content))
-    if algorithm == "blake2b":
-        return f"blake2b:{hashlib.blake2b(data, digest_size=32).hexdigest()}"
-    return f"blake3:{memory.blake3(data)}"
+def to_base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
 
 
 def from_base64(text: str) -> bytes:
@@ -139,34 +183,30 @@ def from_base64(text: str) -> bytes:
         data = base64.b64decode(text)
     except ValueError:
         return b""
-    return data if base64.b64encode(data).decode() == text else b""
+    return data if to_base64(data) == text else b""
 
 
-def is_valid(signature: Signature, message: bytes) -> bool:
-    return pool_ed25519.verify(from_base64(signature.key), message, from_base64(signature.value))
-
-
-def corroboration(signatures: Iterable[Signature], trusted: Collection[str] = ()) -> int:
-    """How many distinct people stand behind some valid signatures. With trusted keys, only those count."""
-    return min(len({each.identity for each in signatures if not trusted or each.key in trusted}), MAX_CORROBORATION)
+# ── Writing ──
 
 
 def prose(learning: Learning) -> str:
     """What a reviewer reads. It follows from the signed fields, so that the gate can tell when it was edited."""
+    content = learning.content
     keys = [signature.key for signature in learning.signatures]
-    signers = f"**Signer:** `{''.join(keys)[:16]}…` (ed25519)"
-    if len(keys) > 1:
+    if len(keys) == 1:
+        signers = f"**Signer:** `{keys[0][:16]}…` (ed25519)"
+    else:
         signers = f"**Signers ({len(keys)} — corroborated):** " + ", ".join(f"`{key[:12]}…`" for key in keys)
     facts = [
-        f"**Category:** {learning.content['category']}",
-        f"**Type:** {learning.content['type']}",
-        f"**Use when:** {learning.field('trigger') or '—'}",
-        f"**Tags:** {', '.join(learning.tags) or '—'}",
+        f"**Category:** {content.category}",
+        f"**Type:** {content.type}",
+        f"**Use when:** {content.trigger or '—'}",
+        f"**Tags:** {', '.join(content.tags) or '—'}",
         signers,
         f"**ID:** `{learning.id}`",
     ]
     quoted = "  \n".join(f"> {fact}" for fact in facts)
-    return f"# {learning.field('title')}\n\n{quoted}\n\n{learning.field('body')}\n\n{NOTICE}\n"
+    return f"# {content.title}\n\n{quoted}\n\n{content.body}\n\n{NOTICE}\n"
 
 
 def render(learning: Learning) -> str:
@@ -174,12 +214,8 @@ def render(learning: Learning) -> str:
     provenance = {"origin": learning.origin, "parent_ids": learning.parent_ids, "signature": first.value}
     envelope = {
         "envelope": "komi.pool/1",
-        "learning": {**learning.content, "id": learning.id, "provenance": provenance},
-        "signatures": [
-            {"algo": "ed25519", "public_key": each.key, "signature": each.value}
-            | ({"github_user": each.account} if each.account else {})
-            for each in learning.signatures
-        ],
+        "learning": {**learning.record, "id": learning.id, "provenance": provenance},
+        "signatures": [_signature_json(signature) for signature in learning.signatures],
         "signer": {"algo": "ed25519", "public_key": first.key},
         "status": "ready",
     }
@@ -188,39 +224,47 @@ def render(learning: Learning) -> str:
     return f"{prose(learning)}\n{OPENER}\n{block}\n```\n"
 
 
-def _split(text: str) -> tuple[str, str]:
-    """The text around the record, and the record. No JSON string holds a line end, so none can hide the fences."""
-    fences = list(re.finditer(r"(?m)^```(komi)?[ \t]*\r?$", text))
-    for opening, closing in reversed(list(zip(fences, fences[1:]))):
-        if opening[1]:
-            return text[: opening.start()] + text[closing.end() :], text[opening.end() : closing.start()]
-    raise memory.Refusal("it has no `komi` block")
+def _signature_json(signature: Signature) -> dict[str, str]:
+    fields = {"algo": "ed25519", "public_key": signature.key, "signature": signature.value}
+    if signature.account:
+        fields["github_user"] = signature.account
+    return fields
+
+
+# ── Reading ──
 
 
 def parse(text: str) -> Learning:
     """A pool file's record, in the right shape but not yet checked."""
-    block = _split(text)[1]
-    if len(block) > MAX_BLOCK:
-        raise memory.Refusal(f"its `komi` block is longer than {MAX_BLOCK:,} characters")
+    _, block = _split(text)
+    if len(block) > MAX_BLOCK_CHARACTERS:
+        raise memory.Refusal(f"its `komi` block is longer than {MAX_BLOCK_CHARACTERS:,} characters")
     envelope = _object(memory.parse_json(block, "its `komi` block"))
-    record = _object(envelope.get("learning"))
-    for name in ("id", "schema", "type", "category", "title", "body"):
-        if not isinstance(record.get(name), str) or not record[name].strip():
-            raise memory.Refusal(f"its record has no text for `{name}`")
-    provenance = _object(record.get("provenance"))
-    origin, parents = provenance.get("origin", ""), provenance.get("parent_ids", [])
-    lists = [record.get("tags") or [], parents or [], [record.get("trigger") or "", origin or ""]]
-    if not all(isinstance(items, list) and all(isinstance(item, str) for item in items) for items in lists):
-        raise memory.Refusal("its trigger, tags, origin and parents must be text")
-    content = {name: record.get(name) for name in CONTENT}
-    learning = Learning(record["id"], content, origin, parents, _signatures(envelope, provenance))
-    if re.search(r"[\ud800-\udfff]", json.dumps(envelope, ensure_ascii=False)):
-        raise memory.Refusal("its record is not valid Unicode")
-    return learning
+    fields = _object(envelope.get("learning"))
+    learning_id = _required_text(fields, "id")
+    record = {name: fields.get(name) for name in Content.parse(fields).as_json()}
+    provenance = _object(fields.get("provenance"))
+    origin, parent_ids = provenance.get("origin", ""), provenance.get("parent_ids", [])
+    if not isinstance(origin or "", str) or not _is_texts(parent_ids or []):
+        raise memory.Refusal("its origin and parents must be text")
+    return Learning(learning_id, record, origin, parent_ids, _signatures(envelope, provenance))
 
 
-def _object(value: object) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
+def _plain(text: str) -> str:
+    """A file's text without what an editor on Windows adds."""
+    if "\0" in text:
+        raise memory.Refusal("it is not saved as UTF-8")
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _split(file_text: str) -> tuple[str, str]:
+    """The text around the record, and the record. No JSON string holds a line end, so none can hide the fences."""
+    text = _plain(file_text)
+    fences = list(re.finditer(r"(?m)^```(komi)?[ \t]*$", text))
+    for opening, closing in reversed(list(zip(fences, fences[1:]))):
+        if opening[1]:
+            return text[: opening.start()] + text[closing.end() :], text[opening.end() : closing.start()]
+    raise memory.Refusal("it has no `komi` block")
 
 
 def _signatures(envelope: Mapping[str, Any], provenance: Mapping[str, Any]) -> tuple[Signature, ...]:
@@ -237,23 +281,48 @@ def _signatures(envelope: Mapping[str, Any], provenance: Mapping[str, Any]) -> t
     return tuple(found.values())
 
 
-def accepted(path: str, text: str) -> Learning:
-    """A reader's checks. Returns the learning with its valid signatures only, or refuses it."""
+def _object(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _is_texts(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(item, str) for item in value)
+
+
+def _required_text(record: Mapping[str, Any], name: str) -> str:
+    value = record.get(name)
+    if not isinstance(value, str) or not value.strip():
+        raise memory.Refusal(f"its record has no text for `{name}`")
+    return value
+
+
+# ── Checking ──
+
+
+def check_size(size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise memory.Refusal(f"it is larger than {MAX_FILE_BYTES:,} bytes")
+
+
+def check_as_reader(path: str, text: str) -> Learning:
+    """The learning with its valid signatures only, or a refusal."""
     learning = parse(text)
-    if learning.id != content_id(learning.content, learning.id.partition(":")[0]):
+    if not learning.is_intact():
         raise memory.Refusal("its id is not the hash of its content")
     if path != learning.path:
         raise memory.Refusal(f"it belongs at {memory.clip(learning.path, 200)}")
-    if reasons := pool_scrub.objections(learning.text):
+    if reasons := pool_scrub.objections(f"{learning.content.text} \n {learning.content.category}"):
         raise memory.Refusal(f"it holds {' and '.join(reasons)}")
-    if not (valid := learning.valid_signatures()):
+    valid = learning.valid_signatures()
+    if not valid:
         raise memory.Refusal("it has no valid signature")
     return replace(learning, signatures=valid)
 
 
-def admitted(path: str, text: str) -> Learning:
-    """The gate's checks: a reader's, and that a reviewer sees just what every reader will get."""
-    learning, around = accepted(path, text), _split(text)[0]
+def check_as_gate(path: str, text: str) -> Learning:
+    """A reader's checks, and that a reviewer sees just what every reader will get."""
+    learning = check_as_reader(path, text)
+    around, _ = _split(text)
     if learning != parse(text):
         raise memory.Refusal("one of its signatures is not valid")
     if around.split() != prose(learning).split():
@@ -263,8 +332,15 @@ def admitted(path: str, text: str) -> Learning:
     return learning
 
 
+# ── Retractions ──
+
+
+def is_retraction(path: str) -> bool:
+    return path.startswith("retractions/")
+
+
 def retraction_path(learning_id: str, key: str) -> str:
-    return f"retractions/{learning_id.replace(':', '_')}.{memory.sha256(key)[:16]}.json"
+    return f"retractions/{file_stem(learning_id)}.{memory.sha256(key)[:16]}.json"
 
 
 def render_retraction(learning_id: str, signer: Signer) -> str:
@@ -275,31 +351,34 @@ def render_retraction(learning_id: str, signer: Signer) -> str:
 
 def check_retraction(path: str, text: str) -> None:
     """After this check, the path alone says who has retracted what."""
-    record = _object(memory.parse_json(text, "it"))
+    record = _object(memory.parse_json(_plain(text), "it"))
     claim = {name: str(record.get(name)) for name in ("format", "id", "signer")}
-    if claim["format"] != RETRACTION or record.keys() != {*claim, "signature"} or not "".join(claim.values()).isascii():
+    if claim["format"] != RETRACTION or record.keys() != {*claim, "signature"}:
         raise memory.Refusal(f"it is not in the format {RETRACTION}")
     if path != retraction_path(claim["id"], claim["signer"]):
         raise memory.Refusal("its name does not match its id and signer")
-    if not is_valid(Signature(claim["signer"], str(record.get("signature"))), canonical(claim)):
+    if not Signature(claim["signer"], str(record["signature"])).is_valid(canonical(claim)):
         raise memory.Refusal("its signature is not valid")
+
+
+# ── Recall ──
 
 
 def as_lesson(learning: Learning, signers: int = 0) -> memory.Lesson:
     """A lesson for recall. It has no trigger on commands or files, and is never a preference."""
-    kind = "procedure" if learning.field("type") == "procedural" else "fact"
-    return memory.lesson_from(
-        {
-            "title": learning.field("title"),
-            "body": learning.field("body"),
-            "kind": "pitfall" if learning.field("category") == "pitfall" else kind,
-            "scope": "pool",
-            "confidence": 0.3 + 0.1 * signers,
-            "actor": "pool",
-            "origin": "import",
-            "ref": learning.id,
-            "tags": learning.tags[:20],
-            "keywords": [learning.field("trigger")],
-            "signers": signers,
-        }
-    )
+    content = learning.content
+    kind = "procedure" if content.type == "procedural" else "fact"
+    fields = {
+        "title": content.title,
+        "body": content.body,
+        "kind": "pitfall" if content.category == "pitfall" else kind,
+        "scope": "pool",
+        "confidence": BASE_CONFIDENCE + CONFIDENCE_PER_SIGNER * signers,
+        "actor": "pool",
+        "origin": "import",
+        "ref": learning.id,
+        "tags": content.tags[:MAX_TAGS_RECALLED],
+        "keywords": [content.trigger],
+        "signers": signers,
+    }
+    return memory.lesson_from(fields)

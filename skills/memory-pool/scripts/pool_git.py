@@ -1,4 +1,4 @@
-"""A remote repository, seen through a bare mirror.
+"""A remote repository, seen through a bare mirror. `pool` and `sync` both use it.
 
 Nothing is ever checked out, so no name, link, attribute or hook in a remote can reach this machine's files.
 """
@@ -9,14 +9,20 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import memory
 
+T = TypeVar("T")
+
 TIMEOUT = 300  # seconds for one git command: enough for a first fetch of a large pool
-READ_BYTES = 8_000_000  # of files in one call to git
+READ_BYTES = 8_000_000  # of files in one call to git: more saves calls, and costs memory
+ATTEMPTS = 4  # at a push that others keep overtaking; each costs a fetch
+STALE_LOCK_SECONDS = 60  # git holds a branch's lock for an instant, so one this old has outlived its git
+COMMITTER = "memory.py <memory@invalid>"  # not the person's name and address, which they have not approved for sending
 # The core gives a program no terminal. These close git's and ssh's other ways to ask for a password, and drop what
 # would point git at another repository when we are run from one of its hooks. An empty value unsets a variable.
 ENVIRONMENT = {
@@ -28,7 +34,6 @@ ENVIRONMENT = {
     **dict.fromkeys(("GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_NAMESPACE"), ""),
 }
 OPTIONS = ("core.askPass=", "credential.interactive=false", "protocol.ext.allow=never", "gc.autoDetach=false")
-COMMITTER = "memory.py <memory@invalid>"  # not the person's name and address, which they have not approved for sending
 
 
 class Overtaken(memory.Failure):
@@ -39,10 +44,11 @@ class Blob(NamedTuple):
     """A file in a commit."""
 
     id: str
-    size: int
+    size: int = 0
 
 
 def blob_id(text: str) -> str:
+    """The id that git gives a file with this text."""
     data = text.encode()
     return hashlib.sha1(b"blob %d\0%s" % (len(data), data), usedforsecurity=False).hexdigest()
 
@@ -50,25 +56,41 @@ def blob_id(text: str) -> str:
 def address(given: str) -> str:
     """A git URL as it is, or a path made absolute."""
     url = given.strip()
-    if not url or url[0] == "-" or not url.isprintable() or re.match(r"[\w+.-]+::", url):
+    if not url or url.startswith("-") or not url.isprintable() or re.match(r"[\w+.-]+::", url):
         raise memory.Refusal("that is not a git URL or a path")
     if memory.scrub(url) != url:
         raise memory.Refusal("the URL holds a password or token; use an ssh key or a git credential helper instead")
-    return url if re.match(r"[^/\\]{2,}:", url) else os.path.abspath(os.path.expanduser(url))
+    names_a_host = re.match(r"[^/\\]{2,}:", url)  # one letter before the colon is a Windows drive
+    return url if names_a_host else os.path.abspath(os.path.expanduser(url))
 
 
-def run_git(*arguments: str, stdin: str = "", about: str = "") -> str:
-    """What git prints. A failure names `about`, and gives git's own reason."""
+def run_git(*arguments: str, stdin: str = "", about: str = "git failed") -> str:
+    """What git prints. A failure opens with `about`, and gives git's own reason."""
     options = [word for option in OPTIONS for word in ("-c", option)]
     ran = memory.run_program(["git", *options, *arguments], stdin=stdin, env=ENVIRONMENT, timeout=TIMEOUT)
     if not ran.status:
         return ran.out
-    lines = [" ".join(line.split()) for line in ran.err.splitlines() if not line.startswith(("hint:", "To "))]
-    reason = memory.clip("; ".join(re.sub(r"^(?:fatal: |remote: |error: )+|\.$", "", line) for line in lines[:2]), 300)
+    message = f"{about}: {_reason(ran.err) or f'exit {ran.status}'}"
     if re.search(r"terminal prompts disabled|Permission denied \(|Authentication failed|Host key verif", ran.err):
-        reason += "; git is never asked for a password here, so set up an ssh agent or a credential helper"
-    overtaken = re.search(r"fetch first|non-fast-forward|cannot lock ref|failed to update ref", ran.err)
-    raise (Overtaken if overtaken else memory.Failure)(f"{about or 'git failed'}: {reason or f'exit {ran.status}'}")
+        message += "; git is never asked for a password here, so set up an ssh agent or a credential helper"
+    if re.search(r"fetch first|non-fast-forward|cannot lock ref|failed to update ref", ran.err):
+        raise Overtaken(message)
+    raise memory.Failure(message)
+
+
+def _reason(stderr: str) -> str:
+    """Git's first two lines, without their labels."""
+    lines = [" ".join(line.split()) for line in stderr.splitlines() if not line.startswith(("hint:", "To "))]
+    plain = [re.sub(r"^(?:fatal: |remote: |error: )+|\.$", "", line) for line in lines if line]
+    return memory.clip("; ".join(plain[:2]), 300)
+
+
+def retrying(attempt: Callable[[], T]) -> T:
+    """Run something that fetches and then pushes, again if its push is overtaken."""
+    for _ in range(ATTEMPTS - 1):
+        with suppress(Overtaken):
+            return attempt()
+    return attempt()
 
 
 def branches(url: str) -> list[str]:
@@ -76,35 +98,44 @@ def branches(url: str) -> list[str]:
     listing = run_git("ls-remote", "--symref", "--", url, "HEAD", "refs/heads/*", about=f"cannot reach {url}")
     names = re.findall(r"(?m)^\w+\trefs/heads/(\S+)$", listing)
     preferred = [*re.findall(r"(?m)^ref: refs/heads/(\S+)\tHEAD$", listing), "main", "master"]
-    return list(dict.fromkeys([name for name in preferred if name in names] + names))
+    return list(memory.unique([name for name in preferred if name in names] + names))
+
+
+def remove_locks(repository: str) -> None:
+    """In a repository that nobody else is using, any lock was left by a git that was killed."""
+    for lock in list(Path(repository).rglob("*.lock")):
+        memory.remove_file(str(lock))
 
 
 class Mirror:
-    """The caller holds a lock for as long as it uses one."""
+    """A repository for one process at a time: the caller holds a lock for as long as it uses one."""
 
     def __init__(self, folder: str) -> None:
-        self.folder, root = folder, Path(folder)
-        for stale in [*root.glob("*.lock"), *root.glob("refs/**/*.lock")]:  # left by a git that was killed
-            stale.unlink()
-        if not (root / "objects/pack").is_dir():
-            run_git("init", "--quiet", "--bare", "--template=", folder)
+        self.folder = folder
+        remove_locks(folder)
+        if not os.path.isdir(os.path.join(folder, "objects", "pack")):  # among the last things that `init` makes
+            run_git("init", "--quiet", "--bare", "--template=", "--object-format=sha1", folder)
 
-    def git(self, *arguments: str, stdin: str = "", about: str = "") -> str:
+    def git(self, *arguments: str, stdin: str = "", about: str = "git failed") -> str:
         return run_git(f"--git-dir={self.folder}", *arguments, stdin=stdin, about=about)
 
     def fetch(self, url: str, branch: str) -> str:
         """The commit at the head of a remote's branch, or nothing if there is no such branch."""
+        refspec = f"+refs/heads/{branch}:refs/fetched"
         try:
-            wanted = f"+refs/heads/{branch}:refs/fetched"
-            self.git("fetch", "--quiet", "--no-tags", "--", url, wanted, about=f"cannot fetch {url}")
-        except memory.Failure as error:
-            if "couldn't find remote ref" in str(error):
+            self.git("fetch", "--quiet", "--no-tags", "--", url, refspec, about=f"cannot fetch {url}")
+        except memory.Failure as failure:
+            if "couldn't find remote ref" in str(failure):
                 return ""
             raise
-        return self.git("rev-parse", "refs/fetched").strip()
+        return self.last_fetched()
 
-    def descends(self, commit: str, ancestor: str) -> bool:
-        return bool(commit and ancestor) and (commit == ancestor or ancestor in self.git("rev-list", commit).split())
+    def last_fetched(self) -> str:
+        return self.git("for-each-ref", "--format=%(objectname)", "refs/fetched").strip()
+
+    def history(self, commit: str) -> set[str]:
+        """A commit and its ancestors."""
+        return set(self.git("rev-list", commit).split()) if commit else set()
 
     def files(self, commit: str) -> dict[str, Blob]:
         """A commit's plain files by path. Links and submodules are left out."""
@@ -114,39 +145,58 @@ class Mirror:
 
     def read(self, blobs: Iterable[Blob]) -> Iterator[str]:
         """The text of each file in turn."""
-        groups: list[list[str]] = []
-        room = 0
-        for blob in blobs:
-            if blob.size >= room:
-                groups.append([])
-                room = READ_BYTES
-            groups[-1].append(blob.id)
-            room -= blob.size
-        fence = os.urandom(16).hex()  # sizes count bytes, and cannot cut text that has been decoded
-        for group in groups:
-            texts = self.git("cat-file", f"--batch={fence}", stdin="\n".join(group) + "\n").split(f"{fence}\n")[1:]
-            if len(texts) != len(group):
+        fence = os.urandom(16).hex()  # git's own sizes count bytes, and cannot cut text that has been decoded
+        for ids in _in_portions(blobs):
+            printed = self.git("cat-file", f"--batch={fence}", stdin="\n".join(ids) + "\n")
+            texts = printed.split(f"{fence}\n")[1:]
+            if len(texts) != len(ids):
                 raise memory.Failure(f"{self.folder} is damaged; delete it, and it will be fetched again")
-            yield from (text[:-1] for text in texts)
+            yield from (text.removesuffix("\n") for text in texts)
 
     def text(self, blob: Blob) -> str:
         return next(self.read([blob]))
 
     def commit(self, parent: str, subject: str, changes: Mapping[str, str | None]) -> str:
-        """A new commit in which each path has its text, or is gone if that is None."""
-        script = ["commit refs/proposed", f"committer {COMMITTER} {int(time.time())} +0000", _data(subject + "\n")]
-        script += [f"from {parent}"] if parent else []
+        """A new commit, on no branch, in which each path has its text, or is gone if that is None."""
+        script = ["commit refs/scratch", "mark :1", f"committer {COMMITTER} {int(time.time())} +0000"]
+        script.append(_data(subject + "\n"))
+        if parent:
+            script.append(f"from {parent}")
         for path, text in changes.items():
             quoted = '"' + "".join(f"\\{byte:03o}" for byte in path.encode()) + '"'
             script.append(f"D {quoted}" if text is None else f"M 100644 inline {quoted}\n{_data(text)}")
-        self.git("fast-import", "--quiet", "--force", stdin="\n".join(script) + "\n")
-        return self.git("rev-parse", "refs/proposed").strip()
+        script += ["", "get-mark :1", "reset refs/scratch"]
+        return self.git("fast-import", "--quiet", stdin="\n".join(script) + "\n").strip()
 
-    def push(self, url: str, commit: str, branch: str, replace: bool = False) -> None:
+    def push(self, url: str, commit: str, branch: str, force: bool = False) -> None:
         """Move a remote's branch to a commit, or delete it if there is none."""
-        wanted = f"{'+' * replace}{commit}:refs/heads/{branch}"
-        self.git("push", "--quiet", "--", url, wanted, about=f"cannot push to {url}")
+        if os.path.isabs(url):
+            _remove_stale_locks(url, branch)
+        options = ["--force"] if force else []
+        self.git("push", "--quiet", *options, "--", url, f"{commit}:refs/heads/{branch}", about=f"cannot push to {url}")
+
+
+def _in_portions(blobs: Iterable[Blob]) -> Iterator[list[str]]:
+    ids: list[str] = []
+    size = 0
+    for blob in blobs:
+        if ids and size + blob.size > READ_BYTES:
+            yield ids
+            ids, size = [], 0
+        ids.append(blob.id)
+        size += blob.size
+    if ids:
+        yield ids
 
 
 def _data(text: str) -> str:
     return f"data {len(text.encode())}\n{text}"
+
+
+def _remove_stale_locks(repository: str, branch: str) -> None:
+    """A bare repository on a disk has no server: the git that writes to it is our child, and can die with us."""
+    for name in (f"refs/heads/{branch}.lock", "HEAD.lock", "packed-refs.lock"):
+        path = os.path.join(repository, name)
+        with suppress(OSError):
+            if time.time() - os.path.getmtime(path) > STALE_LOCK_SECONDS:
+                os.remove(path)

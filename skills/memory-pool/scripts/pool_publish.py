@@ -1,26 +1,24 @@
-"""Sending: the person's key, and the commits that publish, co-sign and retract."""
+"""Sending: the commits that publish, co-sign and retract, and the branches and pull requests that carry them."""
 
 from __future__ import annotations
 
-import base64
-import json
-import os
 import re
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
+import pool_drafting
 import pool_format
 import pool_git
-import pool_queue
 import pool_scrub
+import pool_shelf
 from pool_format import Learning, Signer
-from pool_pull import Pool, state_path
-from pool_queue import Item
+from pool_home import POOL
+from pool_pull import Membership, Pool
 
 import memory
 
-ATTEMPTS = 3  # at a direct push, which somebody else's can overtake
 SUMMARIES = {
     "learn": "Adds a signed lesson. Its author has approved this exact text.",
     "corroborate": "Adds a signature to a lesson. Its text is unchanged.",
@@ -36,142 +34,141 @@ class Change:
     id: str
     files: dict[str, str | None]
 
-
-def account_name(given: str) -> str:
-    account = given.strip().lstrip("@")
-    if not re.fullmatch(r"[A-Za-z0-9_-]{0,39}", account):
-        raise memory.Refusal("pool.github_user must be a GitHub account's name, such as octocat")
-    return account
+    @property
+    def subject(self) -> str:
+        return f"{self.action}: {self.id}"
 
 
-def signer() -> Signer:
-    """The person's key, made on first use. The file has the fields of komi-learn's, so that one can be copied here."""
-    path, account = state_path("contributor.key"), account_name(memory.setting("pool.github_user"))
-    if not os.path.exists(path):
-        made = Signer(os.urandom(32))
-        fields = {"algo": "ed25519", "private": base64.b64encode(made.secret).decode(), "public": made.key}
-        memory.write_file(path, json.dumps(fields, indent=2) + "\n", mode=0o600)
-    if os.name != "nt" and os.stat(path).st_mode & 0o077:
-        raise memory.Refusal(f"other users can reach your signing key; run: chmod 600 {path}")
-    secret = pool_format.from_base64(str(memory.read_json(path).get("private")))
-    if len(secret) != 32:
-        raise memory.Refusal(f"{path} holds no Ed25519 key; move it away, and a new one will be made")
-    return Signer(secret, account)
+class Sent(NamedTuple):
+    branch: str
+    outcome: str  # for the person
 
 
-def publish(pool: Pool, item: Item, direct: bool) -> tuple[Item, str]:
-    """Send an approved item, and say what has happened. After a failure the item is as it was."""
-    learning, me = item.learning(), signer()
-    if item.pool != pool.membership.url:
-        raise memory.Refusal("it was approved for another pool; approve it again for this one")
-    branch, outcome = _send(pool, lambda: _signing(pool, learning, me), me, direct)
-    return item.save(status="published", branch=branch), outcome or "The pool has your signature on it already."
+class Hosted(NamedTuple):
+    """A repository with an address of the kind that GitHub has."""
+
+    host: str
+    owner: str
+    name: str
+
+
+def publish(membership: Membership, learning: Learning, me: Signer, direct: bool) -> Sent:
+    sent = _send(membership, lambda pool: _signing(pool, learning, me), me, direct)
+    return sent or Sent(membership.branch, "The pool has your signature on it already.")
+
+
+def retract(membership: Membership, learning_id: str, me: Signer, direct: bool) -> list[str]:
+    """Take back the person's signature, and any branch that still proposes it. Lists what there was to do."""
+    outcomes = []
+    target = membership.fork or membership.url
+    proposals = {_branch(action, learning_id, me) for action in ("learn", "corroborate")}
+    for branch in sorted(proposals.intersection(pool_git.branches(target))):
+        POOL.mirror().push(target, "", branch)
+        outcomes.append(f"Deleted the branch {branch}.")
+    if sent := _send(membership, lambda pool: _retraction(pool, learning_id, me), me, direct):
+        outcomes.append(sent.outcome)
+    return outcomes
+
+
+def hosted(url: str) -> Hosted | None:
+    found = re.fullmatch(r"(?:(?:https?|ssh)://)?(?:[\w.-]+@)?(\w[\w.-]+)(?::\d+)?[:/]([\w.-]+)/([\w.-]+)/?", url)
+    return Hosted(found[1], found[2], found[3].removesuffix(".git")) if found else None
 
 
 def _signing(pool: Pool, learning: Learning, me: Signer) -> Change | None:
+    """The change that adds the person's signature, unless it is there."""
     if pool.is_retracted(learning.id, me.key):
         raise memory.Refusal("you have retracted this text, and that is final; queue the lesson in other words")
     if learning.path in pool.files:
         learning = pool.learning(learning.path)  # a co-signature covers the file's own origin and parents
-        mine = pool_format.Signature(me.key, "", me.account)
-        if any(other.key == mine.key or other.identity == mine.identity for other in learning.signatures):
-            return None
-    elif problem := pool_queue.unfit(learning, pool_scrub.private_names()):
-        raise memory.Refusal(f"{problem}; reword it with `pool queue --add`")
-    text = pool_format.render(learning.signed_by(me))
+    elif reason := pool_drafting.why_unfit(learning.content, pool_scrub.private_names()):
+        raise memory.Refusal(f"{reason}; reword it with `pool queue --add`")
+    mine = pool_format.identity(me.key, me.account)
+    if any(each.key == me.key or pool_format.identity(each.key, each.account) == mine for each in learning.signatures):
+        return None
     if len(learning.signatures) >= pool_format.MAX_SIGNATURES:
         raise memory.Refusal(f"it has {pool_format.MAX_SIGNATURES} signatures, and no reader looks at more")
-    pool_format.admitted(learning.path, text)
+    text = pool_format.render(learning.signed_by(me))
+    pool_format.check_as_gate(learning.path, text)
     return Change("corroborate" if learning.signatures else "learn", learning.id, {learning.path: text})
 
 
-def retract(pool: Pool, learning_id: str, direct: bool) -> str:
-    """Take back the person's signature, and any branch that still proposes it. Says what has happened."""
-    me, outcomes = signer(), []
-    target = pool.membership.fork or pool.membership.url
-    proposals = {_branch(action, learning_id, me) for action in ("learn", "corroborate")}
-    for branch in sorted(proposals.intersection(pool_git.branches(target))):
-        pool.mirror.push(target, "", branch)
-        outcomes.append(f"Deleted the branch {branch}.")
-    outcomes.append(_send(pool, lambda: _retraction(pool, learning_id, me), me, direct)[1])
-    if not any(outcomes):
-        raise memory.Refusal(f"the pool has no signature of yours on {memory.short_id(learning_id)}")
-    return " ".join(filter(None, outcomes))
-
-
 def _retraction(pool: Pool, learning_id: str, me: Signer) -> Change | None:
-    for learning in (pool.learning(path) for path, verdict in pool.verdicts.items() if verdict.id == learning_id):
-        others = tuple(signature for signature in learning.signatures if signature.key != me.key)
-        if others != learning.signatures:
-            remaining = pool_format.render(replace(learning, signatures=others)) if others else None
-            record = pool_format.render_retraction(learning_id, me)
-            files = {learning.path: remaining, pool_format.retraction_path(learning_id, me.key): record}
-            return Change("retract", learning_id, files)
-    return None
+    """The change that takes the person's signature away, if it is there."""
+    path = next((path for path, verdict in pool.verdicts.items() if verdict.id == learning_id), None)
+    if not path or me.key not in pool.signers(path):
+        return None
+    remaining = pool.learning(path).keeping(pool.signers(path).keys() - {me.key})
+    files = {
+        path: pool_format.render(remaining) if remaining.signatures else None,
+        pool_format.retraction_path(learning_id, me.key): pool_format.render_retraction(learning_id, me),
+    }
+    return Change("retract", learning_id, files)
 
 
 def _branch(action: str, learning_id: str, me: Signer) -> str:
     """The key is in the name, so that two people's proposals never overwrite each other."""
-    return f"{action}/{learning_id.replace(':', '_')[:40]}-{memory.sha256(me.key)[:8]}"
+    return f"{action}/{pool_format.file_stem(learning_id)[:40]}-{memory.sha256(me.key)[:8]}"
 
 
-def _send(pool: Pool, plan: Callable[[], Change | None], me: Signer, direct: bool) -> tuple[str, str]:
-    """Commit what `plan` asks for on top of the pool, and push it. Returns the branch, and what to tell the person."""
-    for attempts_left in reversed(range(ATTEMPTS)):
-        joined = pool.membership
-        if not (change := plan()):
-            break
-        subject = f"{change.action}: {change.id}"
-        commit = pool.mirror.commit(joined.commit, subject, change.files)
-        if not direct:
-            branch = _branch(change.action, change.id, me)
-            return branch, _propose(pool, commit, branch, subject, SUMMARIES[change.action])
-        try:
-            pool.mirror.push(joined.url, commit, joined.branch)
-        except pool_git.Overtaken:
-            if not attempts_left:
-                raise
-            pool.fetch()
-        else:
-            pool.sync()
-            return joined.branch, f"Pushed to {joined.branch}."
-    return pool.membership.branch, ""
+def _send(membership: Membership, plan: Callable[[Pool], Change | None], me: Signer, direct: bool) -> Sent | None:
+    """Commit what `plan` asks for on top of the pool as it is now, and push it."""
+
+    def attempt() -> Sent | None:
+        pool = Pool.fetch(membership)
+        change = plan(pool)
+        if not change:
+            return None
+        commit = pool.mirror.commit(pool.commit, change.subject, change.files)
+        if direct:
+            pool.mirror.push(membership.url, commit, membership.branch)
+            return Sent(membership.branch, f"Pushed to {membership.branch}.")
+        branch = _branch(change.action, change.id, me)
+        _push_proposal(pool, commit, branch)
+        return Sent(branch, _request_merge(membership, branch, change))
+
+    sent = pool_git.retrying(attempt)
+    if direct:
+        pool_shelf.sync(membership)
+    return sent
 
 
-def _propose(pool: Pool, commit: str, branch: str, subject: str, summary: str) -> str:
-    joined = pool.membership
+def _push_proposal(pool: Pool, commit: str, branch: str) -> None:
+    """Replaces an earlier push of the same proposal, so that sending again never makes a second one."""
+    membership = pool.membership
     try:
-        pool.mirror.push(joined.fork or joined.url, commit, branch, replace=True)
+        pool.mirror.push(membership.fork or membership.url, commit, branch, force=True)
     except memory.Failure as failure:
-        remedy = "" if joined.fork else "; if you may not write there, `pool join` it again with --fork URL"
-        raise memory.Failure(f"{failure}{remedy}") from None
-    repository, fork = hosted(joined.url), hosted(joined.fork)
-    if not (repository and shutil.which("gh") and _gh("auth", "status", "--hostname", repository[0])[0] == 0):
+        if membership.fork or isinstance(failure, pool_git.Overtaken):
+            raise
+        raise memory.Failure(f"{failure}; if you may not write there, `pool join` it again with --fork URL") from None
+
+
+def _request_merge(membership: Membership, branch: str, change: Change) -> str:
+    """Open a pull request where `gh` can. Returns what to tell the person."""
+    repository, fork = hosted(membership.url), hosted(membership.fork)
+    if not repository or not _is_logged_in(repository.host):
         return (
-            f"Pushed the branch {branch} to {joined.fork or joined.url}."
-            f" Open a pull request from it into {joined.branch}, or ask a maintainer to merge it."
+            f"Pushed the branch {branch} to {membership.fork or membership.url}."
+            f" Open a pull request from it into {membership.branch}, or ask a maintainer to merge it."
         )
-    places = [
-        "--repo",
-        "/".join(repository),
-        "--base",
-        joined.branch,
-        "--head",
-        f"{fork[1]}:{branch}" if fork else branch,
-    ]
-    status, said = _gh("pr", "create", *places, "--title", subject, "--body", summary)
+    head = f"{fork.owner}:{branch}" if fork else branch
+    places = ["--repo", "/".join(repository), "--base", membership.branch, "--head", head]
+    status, said = _gh("pr", "create", *places, "--title", change.subject, "--body", SUMMARIES[change.action])
     if status and "already exists" not in said:
         raise memory.Failure(f"the branch {branch} is pushed, but gh opened no pull request: {memory.clip(said, 200)}")
     link = re.search(r"https?://\S+", said)
     return f"Pull request: {link[0] if link else branch}"
 
 
-def hosted(url: str) -> tuple[str, ...]:
-    """The host, owner and name in an address of the kind that GitHub has, or nothing."""
-    found = re.fullmatch(r"(?:(?:https?|ssh)://)?(?:[\w.-]+@)?(\w[\w.-]+)(?::\d+)?[:/]([\w.-]+)/([\w.-]+)/?", url)
-    return (found[1], found[2], found[3].removesuffix(".git")) if found else ()
+def _is_logged_in(host: str) -> bool:
+    if not shutil.which("gh"):
+        return False
+    status, _ = _gh("auth", "status", "--hostname", host)
+    return status == 0
 
 
 def _gh(*arguments: str) -> tuple[int, str]:
-    ran = memory.run_program(["gh", *arguments], cwd=state_path(), env={"GH_PROMPT_DISABLED": "1"})
+    """Its exit status, and all that it printed."""
+    ran = memory.run_program(["gh", *arguments], cwd=POOL.state(), env={"GH_PROMPT_DISABLED": "1"})
     return ran.status, " ".join(f"{ran.out} {ran.err}".split())

@@ -23,6 +23,7 @@ HIDDEN = "invisible characters"
 PERSONAL = "personal data"
 MACHINE = "a machine's name, address or home folder"
 KOMI = "text that komi-learn's readers take for a secret or a phone number"
+MIN_NAME_LENGTH = 3  # a shorter name would be found in too many texts that do not mean it
 
 
 def _phrases(text: str) -> str:
@@ -83,19 +84,25 @@ _COMMONPLACE = """
 
 def objections(text: str) -> list[str]:
     """Why a text may not stand in a pool. The reasons quote nothing of it."""
-    found = [SECRET] if memory.scrub(text) != text else []
+    found = []
+    if memory.scrub(text) != text:
+        found.append(SECRET)
     if not text.isprintable() and any(_is_hidden(character) for character in set(text)):
         found.append(HIDDEN)
-    return list(dict.fromkeys(found + [reason for reason, pattern in _BARRED if re.search(pattern, text)]))
+    found += [reason for reason, pattern in _BARRED if re.search(pattern, text)]
+    return list(memory.unique(found))
 
 
 def objections_to_sending(text: str, names: Iterable[str]) -> list[str]:
     """Why a text of ours may not leave this machine."""
-    plain = unicodedata.normalize("NFKC", text)
-    both = text if plain == text else f"{text}\n{plain}"
-    found = objections(both) + [reason for reason, pattern in _KEPT_AT_HOME if re.search(pattern, both)]
-    found += [SECRET] if memory.MASK in text else []
-    return list(dict.fromkeys(found + [f"the name {name!r}" for name in names if re.search(_name(name), both)]))
+    plain = unicodedata.normalize("NFKC", text)  # look-alike letters must not get a name through
+    spellings = "\n".join(memory.unique([text, plain]))
+    found = objections(spellings)
+    found += [reason for reason, pattern in _KEPT_AT_HOME if re.search(pattern, spellings)]
+    if memory.MASK in text:
+        found.append(SECRET)
+    found += [f"the name {name!r}" for name in names if re.search(_name(name), spellings)]
+    return list(memory.unique(found))
 
 
 def without_specifics(text: str, names: Sequence[str]) -> str:
@@ -116,9 +123,11 @@ def private_names() -> list[str]:
         names.append(getpass.getuser())
     for project in [memory.find_project(), *memory.all_projects()]:
         names += [project.name, os.path.basename(project.root)]
-        names += (part for mark in project.marks if mark.startswith("remote:") for part in mark[7:].split("/"))
+        for mark in project.marks:
+            if mark.startswith("remote:"):
+                names += mark.removeprefix("remote:").split("/")
     public = {*_COMMONPLACE.split(), *(name.lower() for name in memory.setting("pool.public_names"))}
-    found = {name.lower() for name in names if len(name) >= 3} - public
+    found = {name.lower() for name in names if len(name) >= MIN_NAME_LENGTH} - public
     return sorted(name for name in found.union(memory.setting("pool.private_names")) if re.search(r"[^\W_]", name))
 
 

@@ -5,82 +5,88 @@ from __future__ import annotations
 import argparse
 import os
 import re
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import asdict
-from typing import Any
+from dataclasses import asdict, dataclass, replace
 
 import pool_git
-import sync_layout
-from sync_exchange import BRANCH, Exchange, Outcome, state_path
+import pool_home
+import sync_base
+import sync_exchange
+from pool_home import REMOTE, SYNC
+from sync_exchange import Outcome
+from sync_layout import BRANCH, MANIFEST
 
 import memory
 from memory import YES, Report, Verbs, flag, option, plural
 
-ATTEMPTS = 4  # rounds, when another machine pushes first each time
+STARTER_FILE = r"(?i)(?:readme|licen[cs]e|\.gitignore)[.\w]*"  # what a host may put into a new repository
 verbs = Verbs("sync", str(__doc__), default="now")
 
 
-@contextmanager
-def locked() -> Iterator[None]:
-    memory.prepare_home()
-    with memory.lock(memory.home("locks", "sync")):
-        yield
+@dataclass(frozen=True)
+class Remote:
+    url: str
+    journal: bool
+    synced: str = ""
+
+    @classmethod
+    def load(cls) -> Remote | None:
+        if not os.path.exists(SYNC.state(REMOTE)):
+            return None
+        return pool_home.load(cls, SYNC.state(REMOTE), "run `sync leave`, and join again")
+
+    def save(self) -> None:
+        pool_home.save(self, SYNC.state(REMOTE))
+
+    @property
+    def carries(self) -> str:
+        return "lessons, wiki pages, the journal and daily logs" if self.journal else "lessons and wiki pages"
 
 
-def mirror() -> pool_git.Mirror:
-    return pool_git.Mirror(memory.home("cache", "sync", "mirror.git"))
+def joined() -> Remote:
+    remote = Remote.load()
+    if not remote:
+        raise memory.Refusal("this machine has no remote; `sync join URL` names a private git repository")
+    return remote
 
 
-def remote() -> dict[str, Any]:
-    """The `url` that this machine has joined, whether it carries the `journal`, and when it last `synced`."""
-    saved = memory.read_json(state_path("remote"))
-    if saved and (saved.get("format") != sync_layout.FORMAT or not {"url", "journal", "synced"} <= saved.keys()):
-        raise memory.Refusal(f"{state_path('remote')} is damaged or newer than this memory.py; run `sync leave`")
-    return saved
-
-
-def carried(journal: bool) -> str:
-    return "lessons, wiki pages, the journal and daily logs" if journal else "lessons and wiki pages"
-
-
-def exchange(joined: dict[str, Any]) -> Report:
+def exchange(remote: Remote) -> Outcome:
+    """The caller holds the lock."""
     outcome = Outcome()
-    for attempts_left in reversed(range(ATTEMPTS)):
-        try:
-            Exchange(mirror(), joined["url"], joined["journal"], outcome).run()
-            break
-        except pool_git.Overtaken:
-            if not attempts_left:
-                raise
-    memory.write_json(state_path("remote"), {**joined, "synced": memory.now()})
-    lines = [f"Synced with {joined['url']}: {plural(outcome.sent, 'change')} sent, {outcome.received:,} received."]
-    lines += [f"Erased {plural(outcome.erased, 'lesson')} that you forgot elsewhere."] if outcome.erased else []
-    lines += [
-        f"Two machines changed the same lines; this one's version is kept as {path}" for path in outcome.conflicts
-    ]
-    lines += [f"Not synced: {path}: {why}." for path, why in outcome.held_back.items()]
-    return Report({"url": joined["url"], **asdict(outcome)}, "\n".join(lines))
+    pool_git.retrying(lambda: sync_exchange.run(SYNC.mirror(), remote.url, remote.journal, outcome))
+    replace(remote, synced=memory.now()).save()
+    return outcome
+
+
+def report(remote: Remote, outcome: Outcome) -> Report:
+    lines = [f"Synced with {remote.url}: {plural(outcome.sent, 'change')} sent, {outcome.received:,} received."]
+    if outcome.erased:
+        lines.append(f"Erased {plural(outcome.erased, 'lesson')} that you forgot elsewhere.")
+    for path in outcome.conflicts:
+        lines.append(f"Two machines changed the same lines; this one's version is kept as {path}")
+    for path, why in outcome.held_back.items():
+        lines.append(f"Not synced: {path}: {why}.")
+    return Report({"url": remote.url, **asdict(outcome)}, "\n".join(lines))
 
 
 def check_is_ours(url: str) -> None:
     """A slip of the hand must not put a person's memory into a pool or a project's repository."""
-    found, seen = pool_git.branches(url), mirror()
-    for branch in dict.fromkeys(found[:1] + [BRANCH] * (BRANCH in found)):
-        names = seen.files(seen.fetch(url, branch))
-        foreign = [name for name in names if not re.fullmatch(r"(?i)(?:readme|licen[cs]e|\.gitignore)[.\w]*", name)]
-        if foreign and sync_layout.MANIFEST not in names:
-            raise memory.Refusal(f"{url} holds other things, such as {foreign[0]!r}; name a new, private repository")
+    branches, mirror = pool_git.branches(url), SYNC.mirror()
+    for branch in branches:
+        if branch in (branches[0], BRANCH):
+            names = mirror.files(mirror.fetch(url, branch))
+            foreign = [name for name in names if not re.fullmatch(STARTER_FILE, name)]
+            if foreign and MANIFEST not in names:
+                remedy = "name a new, private repository"
+                raise memory.Refusal(f"{url} holds other things, such as {foreign[0]!r}; {remedy}")
 
 
 @verbs.add("now")
 def _now(args: argparse.Namespace) -> Report:
     """Merge the remote's changes, and push this machine's."""
-    if not remote():
-        raise memory.Refusal("this machine has no remote; `sync join URL` names a private git repository")
-    with locked():
-        return exchange(remote())
+    joined()  # before the lock, which would make a home
+    with SYNC.locked():
+        remote = joined()
+        return report(remote, exchange(remote))
 
 
 @verbs.add(
@@ -91,50 +97,55 @@ def _now(args: argparse.Namespace) -> Report:
 )
 def _join(args: argparse.Namespace) -> Report:
     """Name the remote, and sync for the first time. This is the person's to decide."""
-    url = pool_git.address(args.url)
-    exposed = f"your {carried(args.journal)}, with what they quote from your sessions"
-    memory.confirm(f"Anyone who can read {url} will be able to read {exposed}. Go ahead?", args.yes)
-    with locked():
-        check_is_ours(url)
-        if remote().get("url") != url:
-            memory.remove_file(state_path("base"))
-        joined = {"format": sync_layout.FORMAT, "url": url, "journal": args.journal, "synced": None}
-        memory.write_json(state_path("remote"), joined)
-        return exchange(joined)
+    remote = Remote(pool_git.address(args.url), args.journal)
+    exposed = f"your {remote.carries}, with what they quote from your sessions"
+    memory.confirm(f"Anyone who can read {remote.url} will be able to read {exposed}. Go ahead?", args.yes)
+    with SYNC.locked():
+        current = Remote.load()
+        if not current:
+            SYNC.drop_mirror()  # a `leave` that was killed may have left part of one
+        check_is_ours(remote.url)
+        if not current or current.url != remote.url:
+            sync_base.discard()
+        remote.save()
+        return report(remote, exchange(remote))
 
 
 @verbs.add("leave")
 def _leave(args: argparse.Namespace) -> Report:
     """Stop syncing this machine. Its files and the remote's stay as they are."""
-    if not os.path.isdir(memory.skill_home("sync")):
+    was_joined = os.path.exists(SYNC.state(REMOTE))
+    if os.path.isdir(SYNC.state()):
+        with SYNC.locked():
+            memory.remove_file(SYNC.state(REMOTE))
+            pool_home.remove_folder(SYNC.cache())
+            pool_home.remove_folder(SYNC.state())  # last, so that a `leave` that is killed can be run again
+    if not was_joined:
         return Report({"left": False}, "This machine has no remote.")
-    with locked():
-        for folder in (memory.skill_home("sync"), memory.home("cache", "sync")):
-            with suppress(FileNotFoundError):
-                shutil.rmtree(folder)
     return Report({"left": True}, "This machine no longer syncs. Nothing was deleted, here or in the remote.")
 
 
 @verbs.add("status")
 def _status(args: argparse.Namespace) -> Report:
     """Show the remote, what is carried, and when it last was."""
-    if not (joined := remote()):
+    remote = Remote.load()
+    if not remote:
         return Report({"url": None}, "This machine has no remote. `sync join URL` names one.")
-    text = f"{joined['url']} carries your {carried(joined['journal'])}. Last synced: {joined['synced'] or 'never'}."
-    return Report({name: joined[name] for name in ("url", "journal", "synced")}, text)
+    text = f"{remote.url} carries your {remote.carries}. Last synced: {remote.synced or 'never'}."
+    return Report({**asdict(remote), "synced": remote.synced or None}, text)
 
 
 @verbs.add("maintain")
 def _maintain(args: argparse.Namespace) -> Report:
     """Sync, unless `sync.auto` is off. The worker runs this every hour, and `forget --hard` at once."""
-    if not remote() or not memory.setting("sync.auto"):
+    if not Remote.load() or not memory.setting("sync.auto"):
         return Report({"synced": False}, "")
-    with locked():
-        outcome: Any = exchange(remote()).data
-    for path in outcome["conflicts"]:
+    with SYNC.locked():
+        outcome = exchange(joined())
+    for path in outcome.conflicts:
         memory.notify(f"sync {memory.sha256(path)[:12]}", f"Two machines changed the same lines. One version is {path}")
-    held = len(outcome["held_back"])
-    memory.notify("sync held", f"{plural(held, 'file')} could not be synced; `sync` says why." if held else "")
+    held_back = f"{plural(len(outcome.held_back), 'file')} could not be synced; `sync` says why."
+    memory.notify("sync held", held_back if outcome.held_back else "")
     return Report({"synced": True}, "")
 
 

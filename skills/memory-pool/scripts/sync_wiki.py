@@ -2,20 +2,26 @@
 
 Each machine knows other sessions, so each compiles its own edition of a page. If editions were merged, the machines
 would undo or double each other's work for ever. Between two editions, only the lines that a person added are carried.
+
+The stamp and the book are the wiki skill's formats. They are read here so that neither skill needs the other's code,
+and a test compiles a real vault to keep the two in step.
 """
 
 from __future__ import annotations
 
+import json
 import os
 import re
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from pool_git import blob_id
+from sync_text import front_matter
 
 import memory
 
-BOOK = ".memory-wiki.json"  # the wiki skill's record of what it wrote; only a vault that is compiled here has one
-MAX_BOOK_BYTES = 500_000_000  # as in that skill
-STAMP = re.compile(r"(?m)^<!-- memory-wiki ([0-9a-f]{12}) -->[ \t]*(?:\n|$)")  # the hash of a page as it was compiled
+BOOK = ".memory-wiki.json"  # the wiki's record of what it wrote; only a vault that is compiled here has one
+_STAMP = re.compile(r"(?m)^<!-- memory-wiki ([0-9a-f]{12}) -->[ \t]*(?:\n|$)")  # the hash of a page as it was compiled
 
 
 def is_compiled_here() -> bool:
@@ -23,28 +29,40 @@ def is_compiled_here() -> bool:
 
 
 def stamp_of(text: str) -> str:
-    return "".join(STAMP.findall(text)[-1:])
+    """Empty for a page that was not compiled."""
+    stamps = _STAMP.findall(text)
+    return stamps[-1] if stamps else ""
+
+
+def unstamped(text: str) -> str:
+    return _STAMP.sub("", text)
+
+
+def stamped(text: str, stamp: str) -> str:
+    return text.removesuffix("\n") + f"\n<!-- memory-wiki {stamp} -->\n"
 
 
 def is_untouched(text: str) -> bool:
     """Whether a page is just as it was compiled."""
-    return stamp_of(text) == memory.sha256(STAMP.sub("", text))[:12]
+    return stamp_of(text) == memory.sha256(unstamped(text))[:12]
 
 
-def _hash(line: str) -> str:
-    return memory.sha256(line.rstrip())[:8]
+def is_edited(text: str) -> bool:
+    """Whether a page was compiled, and a person has changed it since."""
+    return bool(stamp_of(text)) and not is_untouched(text)
 
 
-def own_lines(text: str) -> list[str] | None:
-    """The hashes of the lines that a person has added to a page that was compiled here. None for any other file."""
-    if stamp_of(text) and not is_untouched(text):
-        with suppress(memory.Refusal, FileNotFoundError, KeyError, TypeError, AttributeError):
-            path = os.path.join(memory.wiki_folder(), BOOK)
-            book = memory.parse_json(memory.read_text(path, MAX_BOOK_BYTES), path)
-            compiled = book["revisions"][stamp_of(text)]["lines"].split()
-            body = memory.parse_front_matter(STAMP.sub("", text))[1]
-            return sorted(set(map(_hash, body.split("\n"))).difference(compiled))
-    return None
+def own_lines(texts: Iterable[str]) -> dict[str, list[str]]:
+    """The hashes of the lines that a person has added to each page that was compiled here, by the page's id in git."""
+    edited = [text for text in texts if is_edited(text)]
+    compiled = _compiled_lines() if edited else {}
+    found = {}
+    for text in edited:
+        if stamp_of(text) in compiled:
+            _, body = front_matter(unstamped(text))
+            hashes = {_line_hash(line) for line in body.split("\n")}
+            found[blob_id(text)] = sorted(hashes.difference(compiled[stamp_of(text)].split()))
+    return found
 
 
 def with_their_lines(base: str, ours: str, theirs: str, hashes: Collection[str]) -> str:
@@ -52,9 +70,22 @@ def with_their_lines(base: str, ours: str, theirs: str, hashes: Collection[str])
     lines, place = ours.split("\n"), 0
     known = {*lines, *base.split("\n")}
     for line in theirs.split("\n"):
-        if line not in known and _hash(line) in hashes:
+        if line not in known and _line_hash(line) in hashes:
             lines.insert(place, line)
             place += 1
-        elif line in lines[place:] and (line or lines[place] == line):
+        elif line in lines[place:] and (line or not lines[place]):  # a blank line further down marks no place
             place = lines.index(line, place) + 1
     return "\n".join(lines)
+
+
+def _line_hash(line: str) -> str:
+    return memory.sha256(line.rstrip())[:8]
+
+
+def _compiled_lines() -> dict[str, str]:
+    """The hashes of each compiled page's lines, between spaces, by its stamp."""
+    try:
+        book = json.loads(Path(memory.wiki_folder(), BOOK).read_bytes())
+        return {stamp: str(revision["lines"]) for stamp, revision in book["revisions"].items()}
+    except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
+        return {}
