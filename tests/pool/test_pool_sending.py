@@ -147,6 +147,13 @@ def test_the_persons_own_wording_replaces_a_draft_and_is_scrubbed_too(tmp_path, 
     assert [item["body"] for item in machine.json("pool", "queue")] == ["Bisect any shop."]
 
 
+def test_a_new_text_also_replaces_a_title_that_only_repeated_the_old_one(tmp_path, pack):
+    machine, _ = member(tmp_path, pack)
+    lesson = machine.json("remember", "Bisect the shop on 10.1.2.3.")["id"]
+    (draft,) = machine.json("pool", "queue", "--add", lesson, "--body", "Bisect it. That halves the range.")
+    assert draft["title"] == "Bisect it."
+
+
 def test_forgetting_a_lesson_takes_its_approved_draft_along(tmp_path, pack):
     machine, _ = member(tmp_path, pack)
     lesson = machine.general("Search by halves", "Our regressions are found by halving.")

@@ -245,6 +245,8 @@ def _queue(args: argparse.Namespace) -> Report:
     paragraphs = [row.text for row in rows] or ["Nothing waits. `pool queue --add LESSON` drafts a lesson."]
     if any(draft.status == "pending" for draft in drafts):
         paragraphs.append("`pool approve ID` allows that exact text to be published; `pool reject ID` drops it.")
+    if any(draft.status == "approved" for draft in drafts):
+        paragraphs.append("`pool publish` sends what is approved.")
     return Report([row.data for row in rows], "\n\n".join(paragraphs))
 
 

@@ -93,6 +93,8 @@ def reword(lesson: memory.Lesson, title: str, body: str) -> Draft:
     """Queue a draft in the person's own words."""
     if "private" in lesson.tags:
         raise memory.Refusal(f"this lesson is private; to publish it, first remove that tag from {lesson.path}")
+    if body and not title and lesson.text == lesson.body:  # its title only repeats the text that is being replaced
+        title = memory.lesson_from({"body": body}).title
     wording = Wording(title or lesson.title, body or lesson.body)
     draft = _draft(lesson, wording, pool_scrub.private_names(), "in your words")
     if draft.status == "blocked":
