@@ -1,23 +1,46 @@
-"""Every later version must open the store in tests/fixtures/format-1, which is never made again."""
+"""Every later version must open the store in tests/fixtures/format-1, which is never made again.
 
+The product wrote it, apart from these changes. A leading dot is spelled `dot-`. A link is a file NAME.link that holds
+its target, and a bare repository is NAME.export, from `git fast-export`. The installed pack is three stand-in files,
+and the signing key is 32 zero bytes.
+"""
+
+import hashlib
 import json
-import shutil
 
 import pytest
+from faults import Forked
 from world import ROOT, user
 
-PLACE = "/home/dev"  # stands in the fixture for the folder that held the home and the repository
+FIXTURE = ROOT / "tests/fixtures/format-1"
+PLACE = b"/home/dev"  # stands in the fixture for the folder that held the home and the repository
 MADE = 1_773_482_400  # 2026-03-14T10:00:00Z
+NAMING_PLACES = ("projects.json", "install.json", "memory", "remote", "base", "*.link", "queue/*.json")
+HOST_FILES = (".claude/*", ".codex/*", ".gemini/*")
+RETRACTED = "A short answer is read to its end."  # the text of the draft that the fixture has retracted
 
 
 @pytest.fixture
 def old(forked):
-    for source in (path for path in (ROOT / "tests/fixtures/format-1").rglob("*") if path.is_file()):
-        name = str(source.relative_to(ROOT / "tests/fixtures/format-1")).replace("dot-", ".")
-        (forked.root / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source, forked.root / name)
-    registry = forked.store / "projects.json"
-    registry.write_text(registry.read_text().replace(PLACE, str(forked.root)))
+    """The fixture, moved to the world's folder. The install's receipt follows each file that the move changes."""
+    receipt, new_hashes = forked.store / "install.json", {}
+    for source in (path for path in FIXTURE.rglob("*") if path.is_file()):
+        path = forked.root / str(source.relative_to(FIXTURE)).replace("dot-", ".")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        data = source.read_bytes()
+        if any(map(path.match, NAMING_PLACES + HOST_FILES)):
+            data = data.replace(PLACE, bytes(forked.root))
+            new_hashes[hashlib.sha256(source.read_bytes()).hexdigest()] = hashlib.sha256(data).hexdigest()
+        if path.suffix == ".link":
+            path.with_suffix("").symlink_to(data.decode().strip())
+        elif path.suffix == ".export":
+            forked.git("init", "-q", "--bare", "-b", "main", path.with_suffix(""))
+            forked.git("fast-import", "--quiet", stdin=data, cwd=path.with_suffix(""))
+        else:
+            path.write_bytes(data)
+    for old_hash, new_hash in new_hashes.items():
+        receipt.write_text(receipt.read_text().replace(old_hash, new_hash))
+    (forked.store / "state/pool/contributor.key").chmod(0o600)
     forked.git("remote", "add", "origin", "https://example.com/dev/shop.git")
     return forked
 
@@ -48,3 +71,59 @@ def test_the_skills_read_their_state_and_learning_goes_on(old):
     old.learn(user("Always write docstrings."))
     old.assert_sound()
     assert len(old.lessons()) == before + 1
+
+
+def host_files(world):
+    folders = [world.home / name for name in (".claude", ".codex", ".gemini", ".agents")]
+    paths = (path for folder in folders for path in folder.rglob("*") if path.is_symlink() or path.is_file())
+    return {str(path.relative_to(world.home)): path for path in paths}
+
+
+def assert_uninstall_leaves_only_the_persons_files(world):
+    world.run("uninstall")
+    left = {name: path.read_text() for name, path in host_files(world).items()}
+    assert left == {".claude/settings.json": '{"theme": "dark"}\n', ".codex/AGENTS.md": "Be kind.\n"}
+    assert not any((world.store / name).exists() for name in ("pack", "bin", "install.json"))
+
+
+def test_the_install_is_removed_by_its_receipt(old):
+    assert_uninstall_leaves_only_the_persons_files(old)
+
+
+def test_the_install_is_upgraded_by_its_receipt(old):
+    assert "was edited" not in old.run("install", "--yes", "--no-history").stdout
+    assert (old.store / "pack/memory.py").read_bytes() == (old.pack / "memory.py").read_bytes()
+    files = host_files(old)
+    assert {".claude/skills/memory-pool", ".agents/skills/memory-pool"} <= files.keys()
+    assert not list(old.store.glob("pack/skills/memory-retired")) and not any("retired" in name for name in files)
+    for name in (".claude/settings.json", ".codex/hooks.json", ".gemini/settings.json"):
+        assert len(json.loads(files[name].read_text())["hooks"]["SessionStart"]) == 1
+    assert_uninstall_leaves_only_the_persons_files(old)
+
+
+def test_the_pools_queue_and_key_go_on_where_they_were(old):
+    drafts = {draft["status"]: draft for draft in old.json("pool", "queue", "--all")}
+    assert sorted(drafts) == ["approved", "blocked", "pending", "published", "retracted"]
+    assert old.json("pool", "status")["key"] == "O2onvM62pC1io6jQKm8Nc2UyFXcd4kOmOsBIoYtZ2ik="
+    assert "Deleted the branch learn/" in old.run("pool", "retract", drafts["published"]["id"], "--yes").stdout
+    assert [sent["id"] for sent in old.json("pool", "publish", "--direct")] == [drafts["approved"]["id"]]
+    synced = old.json("pool", "sync")
+    assert (synced["lessons"], synced["refused"]) == (2, {})
+    old.run("pool", "queue", "--add", drafts["retracted"]["lesson"], "--title", "Say less", "--body", RETRACTED)
+    old.run("pool", "approve", drafts["retracted"]["id"], "--yes")
+    assert "final" in old.run("pool", "publish", status=1).stdout
+
+
+def test_sync_knows_from_its_base_what_has_been_deleted_since(old):
+    (page := old.store / "wiki/synthesis/all-projects.md").unlink()
+    result = old.json("sync")
+    assert (result["sent"], result["received"], page.exists()) == (1, 0, False)
+
+
+def test_a_new_machine_gets_every_lesson_from_the_remote(old, tmp_path, pack):
+    new = Forked(tmp_path / "new", pack)
+    new.server = old.server
+    new.git("remote", "add", "origin", "https://example.com/dev/shop.git")
+    new.run("sync", "join", old.root / "private.git", "--yes")
+    own = {lesson["id"] for lesson in old.lessons() if lesson["scope"] in ("personal", "project")}
+    assert {lesson["id"] for lesson in new.lessons()} == own != set()
