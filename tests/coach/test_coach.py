@@ -187,6 +187,13 @@ def test_bad_questions_are_refused_whole(coach):
         assert (coach.folder / "question-bank.jsonl").read_bytes() == before
 
 
+def test_questions_in_a_code_fence_and_a_number_for_an_answer_are_read(coach):
+    rows = "\n".join(json.dumps(question(number, expected_answer_summary=8080)) for number in (1, 2))
+    assert coach("add", stdin=f"```json\n{rows}\n```\n") == {"added": ["q1", "q2"]}
+    coach("trace-code")
+    assert coach("answer", "80?")["expected_answer_summary"] == "8080"
+
+
 def test_questions_saved_on_windows_are_read_and_a_link_is_not_followed(world, coach):
     text = json.dumps([question(1)], indent=2).replace("\n", "\r\n")
     assert coach("add", stdin=text.encode("utf-16")) == {"added": ["q1"]}

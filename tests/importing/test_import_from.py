@@ -290,8 +290,12 @@ def test_each_command_of_the_skill_imports_something(world, komi):
 
 @pytest.mark.parametrize(
     "text",
-    ["  - Alpha is first.\n  - Beta is second.\n", "*   Alpha is first.\n*   Beta is second.\n*\n\n---\n\n## More\n"],
-    ids=["indented", "divided"],
+    [
+        "  - Alpha is first.\n  - Beta is second.\n",
+        "*   Alpha is first.\n*   Beta is second.\n*\n\n---\n\n## More\n",
+        "##\u00a0Notes\n-\u00a0Alpha\u00a0is first.  \n\x1b[32m- Beta is second.\x1b[0m\n",
+    ],
+    ids=["indented", "divided", "pasted"],
 )
 def test_a_list_is_cut_at_its_items_however_it_is_laid_out(world, text):
     world.run("import", "--from", "markdown", put(world.tmp / "a.md", text))

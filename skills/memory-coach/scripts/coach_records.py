@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -125,7 +126,8 @@ def attempt_from(fields: Fields) -> Attempt:
 
 
 def records(text: str, source: str, build: Callable[[Fields], T]) -> list[T]:
-    """JSON Lines, or the one array or object that an agent may write instead."""
+    """JSON Lines, or what an agent may write instead: one array or object, or any of these in a code fence."""
+    text = re.sub(r"(?m)^```\w* *$", "", text)  # no line of JSON looks so, and the others keep their numbers
     opening = text.strip().partition("\n")[0].strip()
     if opening.startswith("[") or (opening and not opening.endswith("}")):
         whole = memory.parse_json(text, source)

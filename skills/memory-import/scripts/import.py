@@ -57,6 +57,8 @@ def read(tool: str, path: str) -> list[Found]:
     found = list(islice(READERS[tool](os.path.abspath(path) if path else ""), MAX_NOTES + 1))
     if len(found) > MAX_NOTES:
         raise memory.Refusal(f"there are more than {MAX_NOTES:,} notes and files there; import a part at a time")
+    if not found and tool == "markdown":
+        raise memory.Refusal(f"there are no notes in {path}; name a file with some text, or a folder of such files")
     if not found:
         where = f"in {path}" if path else "in its usual places"
         raise memory.Refusal(f"no {tool} memory was found {where}; name the folder that holds it")

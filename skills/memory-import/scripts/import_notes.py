@@ -17,6 +17,7 @@ MAX_RULE_CHARACTERS = 300  # a longer note is not a preference for having one ru
 BARE_HEADING = r"(?i)\b(?:memor(?:y|ies)|notes|preferences|knowledge|tips|failures|rules|profile|lessons)\b"
 MAX_BARE_HEADING_WORDS = 6
 BULLET = r"[-*+•]\s+"
+COLOUR_CODE = r"\x1b\[[\d;]*m"
 DIVIDER = r" {0,3}(?:-{3,}|\*{3,}|_{3,})"
 
 
@@ -89,8 +90,14 @@ def read_markdown(path: str) -> tuple[dict[str, Any], str]:
     text = memory.read_text(path, MAX_NOTE_BYTES)
     if "\0" in text:
         raise memory.Refusal("it is not text")
-    fields, body = memory.parse_front_matter(text)
+    fields, body = memory.parse_front_matter(_as_typed(text))
     return lowered(fields), memory.scrub(body)
+
+
+def _as_typed(text: str) -> str:
+    """Without what pasting brings along unseen: a web page's no-break spaces, a terminal's colours and padding."""
+    plain = re.sub(COLOUR_CODE, "", text).replace("\N{NO-BREAK SPACE}", " ")
+    return "\n".join(line.rstrip() for line in plain.split("\n"))
 
 
 def sections(text: str) -> list[Section]:
