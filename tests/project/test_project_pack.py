@@ -296,3 +296,16 @@ def test_an_overlong_diagram_does_not_stop_the_trimming_of_other_files(world, do
     )
     assert [saved["file"] for saved in world.json("project", "trim")] == ["decisions/ADR-0001.md"]
     assert "split it" in world.run("project", "check", status=1).stdout
+
+
+def test_a_section_may_open_with_its_own_heading_and_with_no_other(docs, world):
+    docs.write("runbook", "## test\nRun make.", "--section", "Test")
+    assert "## Test\n\nRun make.\n" in docs.text("runbook.md")
+    other = world.run("project", "write", "runbook", "--section", "Recover", *ACTOR, stdin="## Test\nRun.", status=2)
+    assert "use ###" in other.stderr
+
+
+def test_a_decision_is_read_by_its_number_and_a_miss_lists_the_files(docs, world):
+    docs.decide("Queue in Redis")
+    assert "Queue in Redis" in world.json("project", "read", "adr-1")["text"]
+    assert "decisions/ADR-0001.md" in world.run("project", "read", "decisions", status=2).stderr

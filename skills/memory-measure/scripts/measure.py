@@ -28,7 +28,8 @@ SINCE = option("--since", "from a date on, or the last days or weeks: 30d, 4w", 
 PROJECT = option("--project", "one project, by name or folder (`.` for this one)", metavar="NAME")
 HOST = option("--host", "one host's sessions", choices=[*memory.HOSTS, "other"])
 DEFINITIONS = "\n".join(f"  {metric.title:<21} {metric.definition}" for metric in METRICS)
-verbs = Verbs("measure", f"{__doc__}\n\n{DEFINITIONS}", default="report")
+ABOUT = f"{__doc__} `measure report --help` lists the filters and the formats.\n\n{DEFINITIONS}"
+verbs = Verbs("measure", ABOUT, default="report")
 
 
 def start_of(when: str | None, now: str) -> str:

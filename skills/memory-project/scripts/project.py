@@ -15,6 +15,7 @@ import project_write
 from project_limits import CARD
 from project_pack import MAX_TEXT_BYTES, Pack, Saved, version_of
 from project_text import ACTOR, find_section, sections
+from project_write import checked_title, section_body
 
 import memory
 from memory import PACK_FOLDER, Report, Verbs, flag, option
@@ -24,14 +25,19 @@ SHORT_NAMES = {"card": CARD, "diagrams": "diagrams/README.md"}
 
 def file_name(given: str) -> str:
     name = given.replace("\\", "/").removeprefix("./").removeprefix(f"{PACK_FOLDER}/")
+    if re.fullmatch(r"(?i)ADR-\d+", name):
+        return project_decisions.file_name(decision_number(name))
     return name if "." in name else SHORT_NAMES.get(name.lower(), f"{name.lower()}.md")
 
 
 def decision_number(text: str) -> int:
-    return int(text.upper().removeprefix("ADR-"))
+    digits = text.strip().upper().removeprefix("ADR-")
+    if not digits.isdecimal():
+        raise argparse.ArgumentTypeError("give a decision's number, such as 3 or ADR-0003")
+    return int(digits)
 
 
-FILE = option("file", "card, handoff, architecture, runbook, gotchas, or a path in the pack", type=file_name)
+FILE = option("file", "card, handoff, architecture, runbook, gotchas, ADR-N, or a path in the pack", type=file_name)
 SECTION = option("--section", "only what stands under this ## heading", metavar="TITLE")
 BASE = option("--base", "the version that you have read", default="", metavar="VERSION")
 TEXT = option("--text", "the Markdown; without this it is read from --input")
@@ -104,9 +110,11 @@ def _init(args: argparse.Namespace) -> Report:
 @verbs.add("read", FILE, SECTION)
 def _read(args: argparse.Namespace) -> Report:
     """Print a file or one section, with the version that `write --base` needs."""
-    text = the_pack().read(args.file)
+    pack = the_pack()
+    text = pack.read(args.file)
     if not text:
-        raise memory.Refusal(f"{PACK_FOLDER}/{args.file} is missing or empty; `project write` needs no --base")
+        others = ", ".join(filter(pack.is_bounded, pack.names()))
+        raise memory.Refusal(f"{args.file} is missing or empty, and needs no --base; the pack has: {others}")
     if not args.section:
         return shown(args.file, version_of(text), text)
     section = find_section(text, args.section)
@@ -146,11 +154,14 @@ def _gotcha(args: argparse.Namespace) -> Report:
 def _decide(args: argparse.Namespace) -> Report:
     """Record a lasting decision as the next ADR."""
     pack, actor = the_pack(), actor_of(args)
-    title = project_write.checked_title(as_read(args.title))
-    context, choice, consequences = map(as_read, (args.context, args.decision, args.consequences))
-    for text in (context, choice, consequences):
-        project_write.check_section(text)
-    decision = project_decisions.Decision(title, context, choice, consequences, args.supersedes)
+    title = checked_title(as_read(args.title))
+    decision = project_decisions.Decision(
+        title,
+        context=section_body("Context", as_read(args.context)),
+        decision=section_body("Decision", as_read(args.decision)),
+        consequences=section_body("Consequences", as_read(args.consequences)),
+        supersedes=args.supersedes,
+    )
     return written(project_decisions.decide(pack, decision, actor))
 
 

@@ -43,12 +43,16 @@ def label(number: int) -> str:
     return f"ADR-{number:04}"
 
 
+def file_name(number: int) -> str:
+    return f"decisions/{label(number)}.md"
+
+
 def decide(pack: Pack, decision: Decision, actor: str) -> Saved:
     """The older decision is marked second, so that a kill in between leaves two decisions and not none."""
     with pack.locked():
         older = None if decision.supersedes is None else _current_file(pack, decision.supersedes)
         number = _number_for(pack, decision)
-        saved = pack.save(f"decisions/{label(number)}.md", signed(decision.text(number), actor))
+        saved = pack.save(file_name(number), signed(decision.text(number), actor))
         if older:
             _set_status(pack, older, f"superseded by {label(number)}", actor)
         return saved

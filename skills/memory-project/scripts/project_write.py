@@ -8,6 +8,7 @@ from project_init import template
 from project_limits import AGENTS, CARD, DECISION, DIAGRAM, GOTCHAS, HANDOFF, kind_of
 from project_pack import Pack, Saved, refuse_secrets, version_of
 from project_text import (
+    Section,
     find_section,
     leaves_code_open,
     paragraphs,
@@ -50,10 +51,14 @@ def check_text(text: str) -> None:
         raise memory.Refusal("the text has a code block that is never closed; close it")
 
 
-def check_section(text: str) -> None:
-    check_text(text)
-    if len(sections(text)) > 1:
+def section_body(title: str, text: str) -> str:
+    """The checked text of a section. Writers often open it with its own heading, which is dropped."""
+    first_line, _, rest = text.lstrip().partition("\n")
+    body = rest if first_line.startswith("#") and Section(first_line, rest).is_called(title) else text
+    check_text(body)
+    if len(sections(body)) > 1:
         raise memory.Refusal("a section cannot hold a # or ## heading; use ### in it")
+    return body
 
 
 def checked_title(given: str) -> str:
@@ -69,11 +74,11 @@ def write(pack: Pack, name: str, text: str, actor: str, base: str, section: str 
     if section is None:
         check_text(text)
     else:
-        check_section(text)
+        text = section_body(section, text)
     state = _work_state(pack) if name == HANDOFF else ""
     with pack.locked():
         before = pack.read(name)
-        if base != version_of(before) and (base or _has_content(name, before, section)):
+        if before and base != version_of(before) and (base or _has_content(name, before, section)):
             raise Unseen(name, before)
         if section is not None:
             around = split_signature(before)[0] if name == CARD else before
@@ -115,8 +120,7 @@ def _work_state(pack: Pack) -> str:
 
 
 def add_gotcha(pack: Pack, title: str, text: str, actor: str) -> Saved:
-    check_section(text)
-    title = checked_title(title)
+    title, text = checked_title(title), section_body(title, text)
     with pack.locked():
         before = pack.read(GOTCHAS) or template(GOTCHAS)
         if find_section(before, title):
