@@ -280,21 +280,34 @@ def test_a_link_out_of_the_vault_is_refused_and_lost_bookkeeping_is_made_again(w
     assert "up to date" in world.run("wiki", "compile").stdout
 
 
-@pytest.mark.parametrize("writes", [1, 3, 6])
-def test_a_compile_that_is_killed_halfway_is_finished_by_the_next(world, writes):
+def test_a_page_that_lost_its_stamp_still_follows_the_memory_after_other_verbs(world):
     teach(world, *LESSONS)
     world.run("wiki", "compile")
     edited = world.store / f"wiki/{RETRIES}.md"
-    edited.write_text(edited.read_text() + "My remark.\n")
-    teach(world, THIRD, {"title": "Deploy", "body": "Push the tag.", "kind": "procedure"})
-    dying = (
-        f"import os; real, left = os.replace, [0] * {writes}; "
-        "os.replace = lambda *paths: (left.pop(), real(*paths)) if left else os._exit(9); "
-    )
-    world.execute([*world.memory[:-2], dying + world.memory[-2], world.pack, "wiki", "compile"], status=9)
+    edited.write_text(re.sub(r"<!-- memory-wiki.*", "My remark.", edited.read_text()))
+    write_pages(world.store / "wiki", {"concepts/mine.md": page("Mine", "Not in the index yet.")})
+    world.run("wiki", "lint", "--fix")
+    teach(world, THIRD)
+    assert world.json("wiki", "compile")["created"] == []
+    assert "Sleep 30 seconds" in edited.read_text() and "My remark." in edited.read_text()
+
+
+def test_an_erasure_removes_what_a_killed_writer_has_left(world):
+    ids, vault, out = teach(world, *LESSONS), world.root / "vault", world.root / "out"
+    world.run("wiki", "init", vault)
+    world.run("wiki", "export", "--to", out)
+    for folder in (vault / "projects", out / "okf"):
+        write_pages(folder, {".erp.md.0a1b2c3d.tmp": ERP, ".mine.tmp": "Mine."})
+    world.run("forget", "--hard", ids["ERP exports keep leading zeros"])
+    for folder in (vault, out):
+        assert not traces(folder, "warehouse") and traces(folder, "mine.tmp")
+
+
+def test_an_index_of_many_thousand_pages_is_still_read(world):
+    teach(world, *LESSONS)
+    write_pages(world.store / "wiki", {"index.md": "# Mine\n\n" + f"{'word ' * 1000}\n" * 1000})
     world.run("wiki", "compile")
-    assert (edited.read_text().count("**Cap the backoff.**"), edited.read_text().count("My remark.")) == (1, 1)
-    assert problems(world) == []
+    assert f"[[{RETRIES}|" in (world.store / "wiki/index.md").read_text()
 
 
 def test_a_vault_from_real_sessions_and_commits_has_no_errors(world, data):

@@ -58,6 +58,14 @@ def test_each_structural_fault_is_named_with_its_page(world):
     assert "concepts/broken.md:12: error: [[nowhere]] leads nowhere" in world.run("wiki", "lint", status=1).stdout
 
 
+def test_an_inferred_page_is_flagged_only_once_several_pages_rely_on_it(world):
+    files = {f"concepts/p{number}.md": page(f"P{number}", "[[guess]]") for number in range(4)}
+    write_pages(world.store / "wiki", {**files, "concepts/guess.md": page("Guess", "Perhaps. ^[inferred]")})
+    assert ("provenance", "guess") not in checks(findings(world))
+    write_pages(world.store / "wiki", {"concepts/p4.md": page("P4", "[[guess]]")})
+    assert ("provenance", "guess") in checks(findings(world))
+
+
 def test_a_log_that_changed_after_the_other_compiler_read_it_is_stale(world):
     files = {
         "knowledge/index.md": "| Article | Summary |\n|---|---|\n| [[concepts/a]] | Anything |\n",

@@ -1,3 +1,4 @@
+import cProfile
 import sys
 
 import pytest
@@ -34,6 +35,17 @@ def test_a_page_whose_front_matter_was_broken_by_hand_still_loses_a_claim():
     old, new = (f'---\ntitle: "T"\n---\n{compiled(numbers)}' for numbers in ([1, 2], [1]))
     merged = merge(line_hashes(old), old.replace('"T"', '"T'), new, lambda _: False)
     assert merged == new.replace('"T"', '"T')
+
+
+def test_a_merge_of_a_long_page_with_every_other_line_changed_takes_linear_work():
+    def calls(count):
+        base = "".join(f"- line {number}\n" for number in range(count))
+        edited = "".join(f"- line {number}{' mine' if number % 2 else ''}\n" for number in range(count))
+        with cProfile.Profile() as profile:
+            assert merge(line_hashes(base), edited, base, lambda _: False) == edited
+        return sum(entry.callcount for entry in profile.getstats())
+
+    assert calls(2000) < 12 * calls(200)
 
 
 @settings(max_examples=200, deadline=None, database=None)

@@ -22,6 +22,8 @@ CHATS = {
     "claude.json": json.dumps([{"name": "Ports", "chat_messages": [{"sender": "assistant", "text": TOLD}]}]),
     "slack.json": json.dumps([{"user": "U1", "text": TOLD, "ts": "1770000000.000100"}]),
     "plain.jsonl": json.dumps({"role": "assistant", "content": [{"type": "text", "text": TOLD}]}) + "\n\n",
+    "lines.json": json.dumps({"role": "user", "content": ASKED}) + "\n" + json.dumps({"role": "ai", "content": TOLD}),
+    "array.jsonl": json.dumps([{"role": "assistant", "content": TOLD}], indent=1),
 }
 
 
@@ -52,6 +54,35 @@ def test_an_answer_cites_only_pages_that_were_read_and_can_be_filed(world):
     assert len(unfounded["consulted"]) == 6 and prompts()[1].count("warehouse") == 6 and not unfounded["by_model"]
 
 
+def test_a_section_that_is_found_by_its_heading_is_given_whole(world):
+    write_pages(world.repo, {"guide.md": "# Guide\n\n## Rollback\n\n- Stop the queue.\n- Tell support.\n"})
+    world.run("wiki", "ingest", "guide.md")
+    answer = world.json("wiki", "query", "rollback")
+    assert (answer["claims"][0]["text"], answer["gaps"]) == ("Rollback: Stop the queue. Tell support.", [])
+
+
+def test_a_filed_answer_is_replaced_only_by_the_same_question_and_follows_a_page_that_moves(world):
+    teach(world, *LESSONS)
+    world.run("wiki", "compile")
+    vault = world.store / "wiki"
+    questions = ["Does the limiter trip in C#?", "Does the limiter trip in C++?", "does the limiter trip in C++"]
+    first, second, again = (world.json("wiki", "query", question, "--file-back")["filed"] for question in questions)
+    assert first != second == again and "C#" in (vault / f"{first}.md").read_text()
+    (vault / f"{RETRIES}.md").rename(vault / "concepts/moved.md")
+    assert world.json("wiki", "compile")["removed"] == []
+    assert "[[concepts/moved]]" in (vault / f"{first}.md").read_text()
+
+
+@pytest.mark.parametrize(("said", "kept"), [(" Extracted.", "extracted"), ("certain", "inferred"), ([], "inferred")])
+def test_a_models_provenance_counts_however_it_is_spelled(world, said, kept):
+    teach(world, *LESSONS)
+    world.run("wiki", "compile")
+    claim = {"text": "The limiter trips.", "sources": [RETRIES], "quote": "an eighth trips", "provenance": said}
+    world.model({"claims": [claim], "gaps": []})
+    answer = world.json("wiki", "query", "When does the limiter trip?")
+    assert answer["by_model"] and answer["claims"][0]["provenance"] == kept
+
+
 def test_update_takes_the_readme_and_only_the_new_commits_that_give_a_reason(world):
     world.commit({"README.md": GUIDE}, f"fix: keep leading zeros\n\n{ERP}")
     first = world.json("wiki", "update")
@@ -65,6 +96,8 @@ def test_update_takes_the_readme_and_only_the_new_commits_that_give_a_reason(wor
     manifest = json.loads((world.store / "wiki/.manifest.json").read_text())
     assert manifest["projects"]["memory:shop"]["last_commit_synced"] == world.git("rev-parse", "HEAD")
     assert world.git("status", "--porcelain") == ""
+    (commits,) = (name for name in world.json("wiki", "status")["sources"] if name.startswith("git:"))
+    assert "projects/shop/concepts/keep-leading-zeros" in world.json("wiki", "ingest", "--remove", commits)["removed"]
 
 
 def test_a_document_reads_alike_however_it_was_saved_and_follows_its_file(world):
@@ -85,6 +118,33 @@ def test_a_document_reads_alike_however_it_was_saved_and_follows_its_file(world)
     world.run("wiki", "rebuild")
     world.run("wiki", "ingest", "--remove", drafts / "utf-16.md")
     assert not world.files_holding("wombats", vault) and not world.files_holding("wombats", world.store / "state")
+
+
+def test_underlined_headings_are_headings_and_a_stray_nul_is_no_reason_to_refuse(world):
+    text = "=====\nGuide\n=====\n\nWe ship on\nTuesdays.\0\n---\n\nRollback\n~~~~~~~~\n\nStop the queue.\n"
+    write_pages(world.home, {"a.rst": text})
+    world.run("wiki", "ingest", world.home / "a.rst")
+    made = (world.store / "wiki/references/guide.md").read_text()
+    assert re.findall(r"(?m)^#+ (.*)", made) == ["Guide", "Rollback", "Related", "Sources"]
+    assert "We ship on Tuesdays." in made and "```" not in made
+
+
+def test_compiled_pages_are_not_ingested_and_a_bad_name_stops_the_whole_ingest(world):
+    teach(world, *LESSONS)
+    world.run("wiki", "compile")
+    assert world.json("wiki", "ingest", world.store / "wiki/projects")["ingested"] == []
+    write_pages(world.repo, {"a.md": "Wombats.", "b.pdf": "%PDF-1.7"})
+    world.run("wiki", "ingest", "a.md", "b.pdf", status=2)
+    assert not world.files_holding("wombats")
+    assert "no source is at a.md" in world.run("wiki", "ingest", "--remove", "a.md", status=2).stderr
+
+
+def test_ingest_names_each_of_its_limits(world):
+    write_pages(world.repo, {"long.md": "x" * 4_000_001, **{f"many/{number}.md": "" for number in range(5001)}})
+    with (world.repo / "huge.json").open("wb") as file:
+        file.truncate(100_000_001)
+    for path, limit in {"long.md": "4,000,000 characters", "huge.json": "100,000,000 bytes", "many": "5,000"}.items():
+        assert limit in world.run("wiki", "ingest", path, status=2).stderr
 
 
 def test_chat_exports_in_raw_become_pages(world):
@@ -122,7 +182,8 @@ def test_rebuild_asks_before_dropping_edits_and_restore_brings_them_back(world):
     assert json.loads((world.store / f"wiki/_archives/{archive}/archive-meta.json").read_text())["reason"] == "rebuild"
     mine.write_text(page("Mine", "Second."))
     world.run("wiki", "restore", "../..", status=2)
-    world.run("wiki", "restore", archive)
+    for _ in range(2):  # a second time changes nothing, though the first has made an archive too
+        assert world.json("wiki", "restore")["restored"] == archive
     assert edited.read_text() == before and "Second." in mine.read_text()
     world.run("wiki", "compile", "--no-model")
     assert "My remark" in edited.read_text() and traces(edited.parent, "paraphrase")
@@ -141,6 +202,23 @@ def test_link_says_what_it_opens_is_ignored_by_git_and_can_be_undone(world):
     (world.repo / "AGENTS.md").unlink()
     (world.repo / "AGENTS.md").symlink_to(world.home / ".profile")
     assert "leads outside" in world.run("wiki", "link", "--yes", status=2).stderr
+
+
+def test_a_file_in_an_old_encoding_is_kept_in_it_or_left_alone(world):
+    world.run("wiki", "init")
+    rules = world.repo / "AGENTS.md"
+    rules.write_bytes("# Café\n".encode("cp1252"))
+    world.run("wiki", "link", "--yes")
+    assert rules.read_bytes().startswith(b"# Caf\xe9\n\nIf")
+    rules.write_bytes(before := "# 規則、そして約束。\n".encode("shift_jis"))
+    assert "save it as UTF-8" in world.run("wiki", "link", "--yes", status=2).stderr and rules.read_bytes() == before
+
+
+def test_the_manuals_examples_run_as_written(world):
+    world.commit({"README.md": GUIDE, "docs/guide.md": GUIDE}, "Retry seven times because an eighth trips the limiter")
+    examples = re.findall(r"(?ms)^```sh\n(.*?)^```", (ROOT / "docs/wiki.md").read_text())
+    world.program("memory", f"import os, sys\nos.execv(sys.executable, {list(map(str, world.memory))} + sys.argv[1:])")
+    assert "an eighth trips the limiter" in world.execute(["sh", "-ec", "".join(examples)]).stdout
 
 
 def test_every_verb_is_in_the_skill_and_the_manual(world):

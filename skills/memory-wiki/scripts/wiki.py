@@ -126,7 +126,7 @@ def _take_out(paths: Sequence[str]) -> Report:
         outcome = compile_vault(use_model=False, verb="INGEST")  # even for none, to finish a removal that was killed
     if not taken_out:
         raise memory.Refusal(f"no source is at {listing(paths)}; `wiki status --json` lists the sources")
-    return _compiled(outcome, f"Took out {listing(taken_out)}.", taken_out=taken_out)
+    return _compiled(outcome, f"Took out {plural(len(taken_out), 'source')}.", taken_out=taken_out)
 
 
 @verbs.add(
@@ -147,9 +147,14 @@ def _query(args: argparse.Namespace) -> Report:
         marker = "" if claim.provenance == "extracted" else f" ({claim.provenance})"
         lines += [f"- {claim.text}{marker}", f"  {' '.join(map(link, claim.sources))}"]
     lines += [f"Gap: {gap}" for gap in answer.gaps]
-    if args.file_back:
-        lines.append(f"Filed as {vault.path(filed + '.md')}" if filed else "There is no answer to file.")
-    return Report({**asdict(answer), "consulted": list(answer.consulted), "filed": filed}, "\n".join(lines))
+    if filed:
+        lines.append(f"Filed as {vault.path(filed + '.md')}")
+    elif answer.claims:
+        lines.append(f"The pages are in {vault.root}")
+    elif args.file_back:
+        lines.append("There is no answer to file.")
+    data = {**asdict(answer), "consulted": list(answer.consulted), "filed": filed, "vault": vault.root}
+    return Report(data, "\n".join(lines))
 
 
 @verbs.add(
@@ -227,7 +232,7 @@ def _status(args: argparse.Namespace) -> Report:
 
 @verbs.add("rebuild", NO_MODEL, YES)
 def _rebuild(args: argparse.Namespace) -> Report:
-    """Archive the vault, then compile it afresh, without your edits to compiled pages or a model's earlier prose."""
+    """Archive the vault, then compile it afresh. Your edits to compiled pages and a model's prose are dropped."""
     edited = existing_vault().edited()
     if edited:
         memory.say(f"Your edits to {plural(len(edited), 'compiled page')} would be left only in the archive.")
@@ -253,7 +258,7 @@ def _link(args: argparse.Namespace) -> Report:
     way_in = ProjectLink.of(project, existing_vault().root)
     if args.remove:
         way_in.remove()
-        text = f"Removed {way_in.path} and its line in AGENTS.md."
+        text = "This project has no link to the wiki now, and AGENTS.md names none."
     else:
         memory.say(f"This opens the whole vault, with every project's pages, to any agent in {project.root}.")
         memory.confirm("Link it?", args.yes)

@@ -14,7 +14,7 @@ from wiki_manifest import MANIFEST, read_manifest, write_manifest
 from wiki_setup import open_vault
 from wiki_state import locked
 from wiki_vault import ARCHIVES, UNFINISHED, Vault
-from wiki_write import settle_book, write_index
+from wiki_write import write_index
 
 import memory
 
@@ -94,6 +94,6 @@ def restore(name: str) -> str:
         write_manifest(vault, manifest)
         vault = Vault(vault.root)
         write_index(vault)
-        settle_book(vault)
+        vault.settle_book()
         vault.log("RESTORE", source=f"{ARCHIVES}/{name}", pages=len(saved.pages))
     return replaced

@@ -17,7 +17,7 @@ from wiki_plan import Page, Plan, daily_key
 from wiki_render import Sheet, render_answer, render_page
 from wiki_text import WIKILINK, split_link
 from wiki_vault import Vault
-from wiki_write import retract, settle_book, with_edits, write_drafts, write_index
+from wiki_write import retract, with_edits, write_drafts, write_index
 
 
 class Changes:
@@ -111,7 +111,7 @@ class Changes:
             else:
                 vault.remove(note)
         write_index(vault, gone=self._obsolete)
-        settle_book(vault)
+        vault.settle_book()
         write_manifest(vault, updated_manifest(manifest, self.plan, self.names, len(vault.pages)))
 
 

@@ -14,7 +14,7 @@ from wiki_files import remove_leftovers
 from wiki_manifest import read_manifest, write_manifest
 from wiki_state import read_state
 from wiki_vault import ARCHIVES, UNFINISHED, Vault
-from wiki_write import retract, settle_book, write_index
+from wiki_write import retract, write_index
 
 import memory
 
@@ -41,4 +41,4 @@ def _purge(vault: Vault, known: Knowledge, spared: Collection[str] = ()) -> None
     for note in doomed:
         retract(vault, note, known.cites_erased, rename=True)
     write_index(vault, gone={note.name for note in doomed})
-    settle_book(vault)
+    vault.settle_book()

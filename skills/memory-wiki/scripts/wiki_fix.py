@@ -10,7 +10,7 @@ from wiki_lint import Finding, aliased_tags, index_faults, missing_links
 from wiki_note import Note
 from wiki_text import bullets, link, page_slug
 from wiki_vault import Vault
-from wiki_write import index_line, settle_book, write_index
+from wiki_write import index_line, write_index
 
 import memory
 
@@ -29,7 +29,7 @@ def fix(vault: Vault) -> dict[str, int]:
         vault.write(name, memory.update_front_matter(page.text, {"tags": proper}), page.stamp)
     write_index(vault)
     _fix_foreign_entries(vault)
-    settle_book(vault)
+    vault.settle_book()
     fixed = {"index": len(entries), "missing_link": len(links), "tag_alias": len(tags)}
     if any(fixed.values()):
         vault.log("LINT", issues_fixed=sum(fixed.values()))

@@ -18,11 +18,12 @@ import memory
 
 CHATS = (".json", ".jsonl")
 TEXTS = (".md", ".markdown", ".txt", ".rst", *CHATS)  # what is taken from a folder
+COMMITS = "git:"  # and a project's key, in place of a path
 READMES = ("readme.md", "readme.rst", "readme.txt", "readme")
 MAX_SOURCE_BYTES = 100_000_000  # years of chats, and still little enough to parse in memory
 MAX_FILES = 5000  # more is most likely the wrong folder
 SNIFFED_CHARS = 8000  # the opening by which text is told from other files,
-MAX_UNDECODED = 80  # and how much of that may be illegible
+MAX_ILLEGIBLE = 0.02  # and the share of it that may be NUL or undecodable
 
 
 @dataclass
@@ -97,8 +98,8 @@ def _read_if_changed(path: str, project: memory.Project) -> Source | None:
     if stored and stored.content_hash == content_hash:
         return None
     opening = file.text[:SNIFFED_CHARS]
-    if "\0" in opening or opening.startswith("%PDF") or opening.count("\ufffd") > MAX_UNDECODED:
-        raise memory.Refusal(f"{path} is not text; convert it to Markdown or plain text first")
+    if opening.startswith("%PDF") or opening.count("\0") + opening.count("\ufffd") > MAX_ILLEGIBLE * len(opening):
+        raise memory.Refusal(f"{path} is not text; convert it to Markdown or plain text in UTF-8 first")
     if is_stamped(file.text):
         raise memory.Refusal(f"{path} was compiled from the memory, and a copy would outlast `forget`; leave it out")
     is_chat = path.lower().endswith(CHATS)
@@ -118,7 +119,7 @@ def _read_if_changed(path: str, project: memory.Project) -> Source | None:
 
 def remove_sources(paths: Sequence[str]) -> list[str]:
     """Drop the copies of some files, or of everything in some folders. The next compile erases what came of them."""
-    names = [portable(path) for path in paths]
+    names = [path if path.startswith(COMMITS) else portable(path) for path in paths]
     chosen = [source for source in stored_sources() if any(_is_under(source.path, name) for name in names)]
     if chosen:
         update_state(forgotten="")  # first, so that the erasure is still owed after a kill
@@ -133,7 +134,7 @@ def _is_under(path: str, name: str) -> bool:
 
 def sync_commits(project: memory.Project) -> Sync:
     """Add the commits that explain something and are new since the last sync. Those rebased away are dropped."""
-    name = f"git:{project.key}"
+    name = COMMITS + project.key
     head, stored = memory.git(project.root, "rev-parse", "HEAD").strip(), stored_source(name)
     since = stored.content_hash if stored else None
     if not head or head == since:

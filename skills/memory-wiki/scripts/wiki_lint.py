@@ -52,6 +52,7 @@ MAX_DECLARED_DRIFT = 0.2
 MIN_TAGGED = 5
 MIN_COHESION = 0.15
 
+MIN_HUB_LINKS = 5  # without which every page of a small vault would count as much linked to
 MIN_NAME_CHARS = 4  # a shorter title stands in other pages by chance,
 MAX_NAME_WORDS = 8  # and a longer one is a sentence that nobody repeats
 
@@ -70,7 +71,7 @@ class Finding:
 
 
 def lint(vault: Vault, known: Knowledge) -> Iterator[Finding]:
-    hubs = {name for name, _ in vault.inbound().most_common(HUBS)}
+    hubs = {name for name, links in vault.inbound().most_common(HUBS) if links >= MIN_HUB_LINKS}
     for note in vault.notes.values():
         if note.problem:
             yield Finding("unreadable", note.name, note.problem)

@@ -5,8 +5,8 @@ Of the last compile, the `base`, only a hash of each line is kept, so the book n
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 
@@ -58,6 +58,30 @@ def _our_fields(base: Sequence[str], theirs: Mapping[str, object], ours: Mapping
     return fields
 
 
+def _lone_lines(hashes: Sequence[str]) -> dict[str, int]:
+    counts = Counter(hashes)
+    return {line: number for number, line in enumerate(hashes) if counts[line] == 1}
+
+
+def _anchors(base: Sequence[str], other: Sequence[str]) -> Iterator[tuple[int, int]]:
+    """The places of lines that stand once in each text, as far as they are in the same order."""
+    in_base, in_other = _lone_lines(base), _lone_lines(other)
+    shared = [line for line in in_base if line in in_other]
+    for start, _, size in SequenceMatcher(None, shared, sorted(shared, key=in_other.__getitem__)).get_matching_blocks():
+        for line in shared[start : start + size]:
+            yield in_base[line], in_other[line]
+
+
+def _differences(base: Sequence[str], other: Sequence[str]) -> Iterator[tuple[str, range, range]]:
+    """difflib's opcodes, taken from anchor to anchor, since over a whole text each change costs a pass."""
+    left = right = 0
+    for next_left, next_right in [*_anchors(base, other), (len(base), len(other))]:
+        matcher = SequenceMatcher(None, base[left:next_left], other[right:next_right])
+        for change, start, end, first, last in matcher.get_opcodes():
+            yield change, range(left + start, left + end), range(right + first, right + last)
+        left, right = next_left, next_right
+
+
 @dataclass
 class _Edits:
     """What a person did to the lines of the base."""
@@ -70,16 +94,16 @@ class _Edits:
 def _edits(base: Sequence[str], current: str) -> _Edits:
     lines, hashes = current.split("\n"), line_hashes(current)
     edits = _Edits(struck=set(base) - set(hashes))
-    for change, start, end, first, last in SequenceMatcher(None, base, hashes).get_opcodes():
+    for change, old, new in _differences(base, hashes):
         if change == "equal":
             continue
-        added = lines[first:last]
+        added = [lines[number] for number in new]
         if change == "replace" and any(memory.ERASED in line for line in added):  # `forget --hard` did this, not they
             added = [line for line in added if memory.ERASED not in line]
-            edits.struck.difference_update(base[start:end])
+            edits.struck.difference_update(base[number] for number in old)
         else:
-            edits.removed.update(range(start, end))
-        edits.added[start] += added
+            edits.removed.update(old)
+        edits.added[old.start] += added
     return edits
 
 
@@ -92,16 +116,26 @@ def _merge_lines(base: Sequence[str], current: str, compiled: str, unwanted: Unw
         return [line for line in edits.added[number] if not _is_among(line, withdrawn) and not unwanted(line)]
 
     merged = []
-    for change, start, end, first, last in SequenceMatcher(None, base, hashes).get_opcodes():
+    for change, old, new in _differences(base, hashes):
         if change != "equal":
-            merged += [line for line in lines[first:last] if not _is_among(line, edits.struck)]
-        for number in range(start, end):
+            merged += [lines[number] for number in new if not _is_among(lines[number], edits.struck)]
+        for offset, number in enumerate(old):
             merged += added_before(number)
             if change == "equal" and number not in edits.removed:
-                merged.append(lines[first + number - start])
+                merged.append(lines[new[offset]])
     rest = added_before(len(base))
     merged = merged + rest if base else rest + merged  # what was there before our first compile stays on top
     return "\n".join(merged).strip("\n") + "\n"
+
+
+def closest_base(bases: Mapping[str, Sequence[str]], current: str) -> str:
+    """The name of the base from which a text differs least, or nothing if it has no distinct line of any."""
+    distances = {}
+    for name, base in bases.items():
+        hashes = set(base)
+        if any(_is_among(line, hashes) for line in current.split("\n")):
+            distances[name] = len(hashes.symmetric_difference(line_hashes(current)))
+    return min(distances, key=lambda name: distances[name], default="")
 
 
 def _is_among(line: str, hashes: set[str]) -> bool:

@@ -11,7 +11,7 @@ from wiki_book import Claim, Writing
 from wiki_note import MAX_SUMMARY
 from wiki_passages import objects
 from wiki_plan import Page
-from wiki_text import PROVENANCE
+from wiki_text import PROVENANCE, page_slug
 from wiki_words import key_terms
 
 import memory
@@ -80,8 +80,9 @@ def checked_claims(proposed: object, sources: Mapping[str, str]) -> list[Claim]:
         texts = [sources[source] for source in cited]
         if not _is_grounded(row.get("text"), "\n".join(texts)):
             continue
-        provenance = row["provenance"] if row.get("provenance") in PROVENANCE else "inferred"
-        if provenance == "extracted" and not any(is_quoted(row.get("quote"), text) for text in texts):
+        provenance = page_slug(str(row.get("provenance")))
+        is_unproven = provenance == "extracted" and not any(is_quoted(row.get("quote"), text) for text in texts)
+        if provenance not in PROVENANCE or is_unproven:
             provenance = "inferred"
         claims.append(Claim(memory.scrub(row["text"]), cited, provenance))
     return claims

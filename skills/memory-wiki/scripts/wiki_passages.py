@@ -21,6 +21,8 @@ MAX_TITLE_BYTES = 120
 MAX_SPEAKER_BYTES = 40
 MAX_WRAPPING = 5  # levels of JSON around a message's text
 _LONG_LINE = re.compile(rf"(?m)^.{{{LONG_CHARS},}}")
+_OBJECT_LINES = re.compile(r"\s*\{.*\}[ \t]*\n\s*\{")
+_UNDERLINE = re.compile(r"(?:={3,}|-{3,})[ \t]*")
 _LINE_PART = re.compile(r".{1,1200}(?: |$)|.{1,1200}")
 
 Row = dict[str, Any]  # an object in another program's JSON
@@ -61,12 +63,29 @@ def _pieces(text: str) -> list[str]:
 def document_passages(file: File) -> Iterator[Passage]:
     if len(file.text) > MAX_DOCUMENT_CHARS:
         raise memory.Refusal(f"{file.path} is longer than the limit of {MAX_DOCUMENT_CHARS:,} characters; split it")
-    title, sections = _outline(memory.scrub(file.text))
+    text = memory.scrub(file.text)
+    if file.path.lower().endswith(".rst"):
+        text = re.sub(r"(?m)^[~^]{3,}$", "---", text)  # underlines there; in Markdown, tildes open code
+    title, sections = _outline(text)
     title = memory.clip(title or memory.scrub(file.title), MAX_TITLE_BYTES)
     for heading, lines in sections:
         if not heading.startswith("Memory Flush"):  # claude-memory-compiler's note of a capture that came to nothing
             for piece in _pieces("\n".join(lines)):
                 yield Passage(title, memory.clip(heading, MAX_TITLE_BYTES), piece, file.modified)
+
+
+def _without_underlines(text: str) -> list[str]:
+    """A document's lines, with `#` before each heading that was underlined instead."""
+    lines = ["", ""]
+    for kind, line in fenced(text.split("\n")):
+        above, last = lines[-2:]
+        is_underline = kind == "text" and _UNDERLINE.fullmatch(line) and re.match(r" {0,3}\w", last)
+        if is_underline and above.strip() in ("", line.strip()):  # a paragraph before a rule is no heading
+            marks = "#" if line.startswith("=") else "##"
+            lines[-2:] = ["", f"{marks} {last.strip()}"]
+        else:
+            lines.append(line)
+    return lines
 
 
 def _outline(text: str) -> tuple[str, list[tuple[str, list[str]]]]:
@@ -76,7 +95,7 @@ def _outline(text: str) -> tuple[str, list[tuple[str, list[str]]]]:
         fields, text = memory.parse_front_matter(text)
         title = next((str(value) for key, value in fields.items() if key.lower() == "title" and value), "")
     sections: list[tuple[str, list[str]]] = [("", [])]
-    for kind, line in fenced(text.split("\n")):
+    for kind, line in fenced(_without_underlines(text)):
         found = HEADING.match(line) if kind == "text" else None
         if not found:
             sections[-1][1].append(line)
@@ -104,12 +123,16 @@ def chat_passages(file: File) -> Iterator[Passage]:
                 yield Passage(title, speaker, piece, at)
 
 
+def _parse_json(file: File) -> object:
+    """One JSON value, or one object to a line, whichever the file holds. Exporters name both either way."""
+    if not _OBJECT_LINES.match(file.text):
+        return memory.parse_json(file.text, file.path)
+    lines = enumerate(file.text.split("\n"), 1)
+    return [memory.parse_json(line, f"line {number} of {file.path}") for number, line in lines if line.strip()]
+
+
 def _conversations(file: File) -> list[Row]:
-    if file.path.lower().endswith(".jsonl"):
-        lines = enumerate(file.text.split("\n"), 1)
-        value = [memory.parse_json(line, f"line {number} of {file.path}") for number, line in lines if line.strip()]
-    else:
-        value = memory.parse_json(file.text, file.path)
+    value = _parse_json(file)
     rows = objects(value.get("conversations", [value]) if isinstance(value, dict) else value)
     if any("sessionId" in row or "payload" in row for row in rows[:20]):
         raise memory.Refusal(f"{file.path} is a coding agent's transcript; `distill` reads those")

@@ -33,6 +33,7 @@ SAME_OPENING = 80  # as when it holds this much of that one's opening
 MAX_GAPS = 5
 GAP_BYTES = 300
 _NAVIGATION = re.compile(r".*: (?:Related(?: Concepts)?|Sources(?: Consulted)?|Recent Days|Gaps)")
+_SOURCE_LINE = re.compile(r"(?m)^Source:\[\^.*")  # the citation under a list or code
 _BETWEEN_PARTS = re.compile(r"\n\n+(?=\S)|\n(?=[-*] |<!--)")
 _SAYS_NOTHING = re.compile(r"<!--|\[\^|\*\*Context:|\S+ ?\w*:\*\*$|- \[\[[^\]]*\]\]$")  # footnotes, labels, bare links
 _INSTRUCTIONS = f"""Answer the question from these pages of a programmer's own wiki, and from nothing else. Cite
@@ -63,8 +64,8 @@ def answer_question(vault: Vault, question: str, use_model: bool) -> Answer:
     return Answer(question, _best_passages(pages, question), _gaps(question, read), read, by_model=False)
 
 
-def _search(vault: Vault, question: str) -> list[tuple[str, str]]:
-    """The sections that are about a question, the best first: each one's page and text."""
+def _search(vault: Vault, question: str) -> list[memory.Hit]:
+    """The sections that are about a question, the best first."""
     daily = os.path.join(vault.root, "daily")
     folders = [vault.root, daily] if memory.inside(daily, vault.root) else [vault.root]
     answers = os.path.join(vault.root, "qa", "")
@@ -80,22 +81,30 @@ def _search(vault: Vault, question: str) -> list[tuple[str, str]]:
     least = max(MIN_COVERAGE * len(wanted), min(len(wanted), 2))
     found = []
     for hit in sorted(hits, key=weight, reverse=True):
-        name = os.path.relpath(hit.path, vault.root).replace(os.sep, "/")[:-3]
         covers = len(wanted.intersection(memory.terms(f"{hit.title} {hit.text}"))) >= least
         if covers and hit.score >= MIN_SCORE * hits[0].score:
-            found.append((name, hit.text))
+            found.append(hit)
     return found
 
 
 def _consult(vault: Vault, question: str) -> dict[str, list[str]]:
     """The paragraphs and list items of the best sections, by page. Both come best first."""
     pages: dict[str, list[str]] = {}
-    for name, text in _search(vault, question):
-        parts = [part for part in _BETWEEN_PARTS.split(text) if not _SAYS_NOTHING.match(part)]
+    wanted = key_terms(question)
+    for hit in _search(vault, question):
+        name, parts = os.path.relpath(hit.path, vault.root).replace(os.sep, "/")[:-3], _parts(hit, wanted)
         if parts and (name in pages or len(pages) < MAX_PAGES):
             pages.setdefault(name, []).extend(parts)
-    wanted = key_terms(question)
     return {name: sorted(parts, key=lambda part: -len(wanted & key_terms(part))) for name, parts in pages.items()}
+
+
+def _parts(section: memory.Hit, wanted: set[str]) -> list[str]:
+    """A section that was found by its heading answers as a whole."""
+    parts = [part for part in _BETWEEN_PARTS.split(section.text) if not _SAYS_NOTHING.match(part)]
+    page, _, heading = section.title.rpartition(": ")
+    if parts and page and wanted & (key_terms(heading) - key_terms(section.text)):
+        return ["\n".join([f"{heading}:", *parts])]
+    return parts
 
 
 def _written_answer(question: str, read: dict[str, str]) -> Answer:
@@ -105,8 +114,8 @@ def _written_answer(question: str, read: dict[str, str]) -> Answer:
     claims = checked_claims(reply["claims"], shown)
     if reply["claims"] and not claims:
         raise memory.Failure("the pages bear out none of the model's claims")
-    proposed = reply["gaps"] if isinstance(reply["gaps"], list) else []
-    gaps = [memory.clip(memory.scrub(gap), GAP_BYTES) for gap in proposed[:MAX_GAPS] if isinstance(gap, str) and gap]
+    proposed = [gap for gap in reply["gaps"] if isinstance(gap, str) and gap]
+    gaps = [memory.clip(memory.scrub(gap), GAP_BYTES) for gap in proposed[:MAX_GAPS]]
     if not claims and not gaps:
         gaps = ["The pages that were consulted do not answer this."]
     return Answer(question, claims, gaps, read, by_model=True)
@@ -116,14 +125,15 @@ def _best_passages(pages: Mapping[str, Sequence[str]], question: str) -> list[Cl
     claims: list[Claim] = []
     for name, (best, *_) in pages.items():
         text = _passage(best, key_terms(question))
-        if not any(_repeats(text, claim.text) for claim in claims):
+        if text and not any(_repeats(text, claim.text) for claim in claims):
             claims.append(Claim(text, [name], first_marker(best)))
     return claims[:MAX_PASSAGES]
 
 
 def _passage(part: str, wanted: set[str]) -> str:
     """A paragraph as plain text. One that is too long starts at the sentence with the most `wanted` terms."""
-    found = sentences(unmarked(MARKER.sub("", part))) or [unmarked(part)]
+    plain = unmarked(MARKER.sub("", _SOURCE_LINE.sub("", part)))
+    found = sentences(plain) or [plain]
     if len(" ".join(found).encode()) > PASSAGE_BYTES:
         best = max(found, key=lambda sentence: len(wanted & key_terms(sentence)))
         found = found[found.index(best) :]

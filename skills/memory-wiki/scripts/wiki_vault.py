@@ -5,12 +5,12 @@ from __future__ import annotations
 import json
 import os
 import posixpath
-from collections import Counter
+from collections import Counter, defaultdict
 from functools import cached_property
 
 from wiki_book import BOOK, Book, Revision
 from wiki_files import remove_with_folders, write_like
-from wiki_merge import line_hashes
+from wiki_merge import closest_base, line_hashes
 from wiki_note import CATEGORIES, MAX_NOTE_BYTES, Link, Note, stamped
 from wiki_tags import parse_taxonomy
 from wiki_text import digest
@@ -98,17 +98,32 @@ class Vault:
     def save_book(self) -> None:
         self.book.save(self.path(BOOK))
 
+    def settle_book(self) -> None:
+        """End a round of writing: the book keeps only the revisions that a note still comes from."""
+        stamps = {self._stamp(note) for note in self.notes.values()}
+        self.book.revisions = {stamp: revision for stamp, revision in self.book.revisions.items() if stamp in stamps}
+        self.save_book()
+
     @cached_property
-    def _last_written(self) -> dict[str, Revision]:
-        return {revision.name: revision for revision in self.book.revisions.values()}
+    def _written(self) -> dict[str, dict[str, Revision]]:
+        """The revisions under each name. After a kill there may be two, of which one never reached the file."""
+        found: dict[str, dict[str, Revision]] = defaultdict(dict)
+        for stamp, revision in self.book.revisions.items():
+            found[revision.name][stamp] = revision
+        return found
+
+    def _stamp(self, note: Note) -> str:
+        """The stamp under which the book knows a note. If the note has lost it, its name and its lines tell."""
+        if note.stamp in self.book.revisions:
+            return note.stamp
+        bases = {stamp: revision.lines.split() for stamp, revision in self._written[note.name].items()}
+        return closest_base(bases, note.text) if bases else ""
 
     def revision(self, note: Note) -> Revision | None:
         """What we wrote to a note, wherever it has been moved, and even if the stamp or the book is lost."""
-        if note.stamp in self.book.revisions:
-            return self.book.revisions[note.stamp]
-        if note.stamp == digest(note.text):
+        if note.stamp not in self.book.revisions and note.stamp == digest(note.text):
             return Revision(note.name, note.name, " ".join(line_hashes(note.text)), rests=["unknown"])
-        return self._last_written.get(note.name) if note.text else None
+        return self.book.revisions.get(self._stamp(note))
 
     def is_edited(self, note: Note) -> bool:
         return self.revision(note) is not None and note.stamp != digest(note.text)

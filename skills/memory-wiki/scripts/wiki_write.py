@@ -89,10 +89,3 @@ def write_index(vault: Vault, gone: Collection[str] = ()) -> None:
     text = with_edits(vault, index, draft.text, is_dead) if index else draft.text
     is_current = index and (index.stamp, index.text) == (draft.stamp, text)
     write_drafts(vault, {"index": draft}, {} if is_current else {"index": text})
-
-
-def settle_book(vault: Vault) -> None:
-    """End a round of writing: the book keeps only the revisions that a note still bears."""
-    stamps = {note.stamp for note in vault.notes.values()}
-    vault.book.revisions = {stamp: revision for stamp, revision in vault.book.revisions.items() if stamp in stamps}
-    vault.save_book()
