@@ -255,6 +255,32 @@ def test_a_page_saved_on_windows_arrives_as_text_and_is_left_as_it_is(pair):
     assert (laptop.store / "wiki/deploys.MD").read_bytes() == saved
 
 
+@pytest.mark.parametrize(
+    "saved",
+    [PAGE.rstrip(), PAGE + "\n\n", PAGE + "  \n", PAGE.replace(".\n", ". \n"), PAGE.replace("First", "Top").rstrip()],
+    ids=["no last line end", "blank lines", "a line of spaces", "trailing spaces", "an edit and no last line end"],
+)
+def test_blanks_that_an_editor_has_added_or_stripped_are_no_conflict(pair, saved):
+    laptop, _, remote = pair
+    write(laptop.store, {"wiki/deploys.md": PAGE})
+    join(remote, laptop)
+    write(laptop.store, {"wiki/deploys.md": saved})
+    remote.put({"wiki/deploys.md": PAGE.replace("Last", "Final")})
+    assert sync(laptop)[0]["conflicts"] == []
+    assert (laptop.store / "wiki/deploys.md").read_text().split() == saved.replace("Last", "Final").split()
+
+
+def test_a_page_committed_by_hand_in_another_encoding_is_left_alone(pair):
+    laptop, _, remote = pair
+    join(remote, laptop)
+    clone = laptop.root / "clone"
+    laptop.git("clone", "-q", remote, clone)
+    laptop.commit({}, cwd=write(clone, {"wiki/size.md": "Größe\n".encode("cp1252")}))
+    laptop.git("push", "-q", cwd=clone)
+    (result,) = sync(laptop)
+    assert (result["sent"], list(result["held_back"].values())) == (0, ["the remote's version is not saved as UTF-8"])
+
+
 def test_a_push_that_is_overtaken_merges_and_tries_again(pair, monkeypatch):
     laptop, _, remote = pair
     join(remote, laptop)

@@ -162,9 +162,12 @@ class Exchange:
                 wanted.append(path)
         texts = {}
         remote_texts = self.mirror.read(self.remote[self.theirs[path].name] for path in wanted)
-        for path, text in zip(wanted, map(sync_text.plain, remote_texts)):
+        for path, remote_text in zip(wanted, remote_texts):
+            text = sync_text.plain(remote_text)
             is_new_lesson = path not in self.ours and is_lesson(self.theirs[path].name)
-            if erased_here and is_new_lesson and erased_here & sync_text.lesson_ids(text):
+            if blob_id(remote_text) != self.theirs[path].blob:  # decoding has replaced some of its bytes
+                self.outcome.held_back[path] = "the remote's version is not saved as UTF-8"
+            elif erased_here and is_new_lesson and erased_here & sync_text.lesson_ids(text):
                 self.base.files[path] = self.theirs[path]  # so that it now counts as deleted here
             elif self._is_other_edition(path, text):
                 self._keep_our_edition(path, text)

@@ -70,18 +70,26 @@ def _merge_page(base: str, ours: str, theirs: str, union: bool) -> str | None:
 
 def _merge_lines(base: str, ours: str, theirs: str, union: bool) -> str | None:
     """With `union`, lines that both sides have changed are all kept. Without it they are a conflict."""
-    if ours == base:
-        return theirs
     if theirs in (base, ours):
+        return ours
+    if _trimmed(ours) in (_trimmed(base), _trimmed(theirs)):
+        return theirs
+    if _trimmed(theirs) == _trimmed(base):
         return ours
     options = ["--union"] if union else []
     with tempfile.TemporaryDirectory(dir=SYNC.cache()) as folder:
         for side, text in {"ours": ours, "base": base, "theirs": theirs}.items():
-            memory.write_file(os.path.join(folder, side), text, durable=False)
+            ended = text.rstrip("\n") + "\n" if text else ""  # or a lost last line end would be a change to that line
+            memory.write_file(os.path.join(folder, side), ended, durable=False)
         ran = memory.run_program(["git", "merge-file", "--stdout", *options, "ours", "base", "theirs"], cwd=folder)
     if ran.status < 0:  # which says nothing about the texts
         raise memory.Failure("git was killed while it merged a file; run `sync` again")
     return None if ran.status else ran.out
+
+
+def _trimmed(text: str) -> list[str]:
+    """A text's lines without the blanks that editors add or strip unasked."""
+    return [line.rstrip() for line in text.rstrip().split("\n")]
 
 
 def _merge_fields(base: Mapping[str, Any], ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]:
