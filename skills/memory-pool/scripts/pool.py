@@ -391,15 +391,15 @@ def _verify(args: argparse.Namespace) -> Report:
 
 @verbs.add("maintain")
 def _maintain(args: argparse.Namespace) -> Report:
-    """Sync and draft if `pool.sync_hours` have passed. The worker runs this; it never publishes."""
+    """Draft and sync if `pool.sync_hours` have passed. The worker runs this; it never publishes."""
     with POOL.locked():
         pool_queue.drop_forgotten()
         membership = Membership.load()
         if not membership or not _is_due(membership):
             return Report({"synced": False}, "")
-        pool_shelf.sync(membership)
         if pool_drafting.refresh():
             memory.notify(NOTICE, "Some of your lessons could help others. `pool queue` shows the drafts.")
+        pool_shelf.sync(membership)  # last, since its date says that the round is done
     return Report({"synced": True}, "")
 
 
