@@ -51,7 +51,7 @@ def commands_page():
 
 def settings_page():
     settings = sorted(memory.known_settings().items())
-    rows = (f"| `{key}` | `{memory.json.dumps(default)}` | {about} |\n" for key, (default, about) in settings)
+    rows = (f"| `{key}` | `{memory.json.dumps(row.default)}` | {row.about} |\n" for key, row in settings)
     return SETTINGS_OPENING + "".join(rows)
 
 

@@ -4,6 +4,7 @@ import ast
 import json
 import re
 import sys
+from functools import cache
 
 import pytest
 from reference import PAGES
@@ -17,6 +18,7 @@ PLACES = ("*.md", "docs/*.md", "skills/*/*.md", "skills/*/references/*.md")
 DOCUMENTS = sorted(path for place in PLACES for path in ROOT.glob(place))
 
 
+@cache
 def sections():
     """Each section's title and top-level statements, in order."""
     banners = [
@@ -31,7 +33,8 @@ def defined(node):
     if isinstance(node, (ast.FunctionDef, ast.ClassDef)):
         return {node.name}
     targets = node.targets if isinstance(node, ast.Assign) else [node.target] if isinstance(node, ast.AnnAssign) else []
-    return {name.id for target in targets for name in ast.walk(target) if isinstance(name, ast.Name)}
+    names = (name for target in targets for name in ast.walk(target) if isinstance(name, ast.Name))
+    return {name.id for name in names if isinstance(name.ctx, ast.Store)}
 
 
 def used(node):
@@ -52,15 +55,35 @@ def test_no_section_uses_a_later_one():
 
 
 def test_the_map_at_the_top_lists_the_sections_in_order():
-    listed = re.findall(r"(?m)^    (\w[\w ]+?)  ", memory.__doc__.partition("Each section")[2])
+    listed = re.findall(r"(?m)^    (\w[\w ]+?)  ", memory.__doc__.partition("Each section has")[2])
     assert listed == [title for title, _ in sections()]
 
 
 def test_nothing_is_defined_and_never_used():
-    for _, nodes in sections():
-        for node in nodes:
-            for name in defined(node) if not getattr(node, "decorator_list", None) else ():
-                assert name in memory.__all__ or len(re.findall(rf"\b{name}\b", SOURCE)) > 1, name
+    trees = [ast.parse(path.read_text(encoding="utf-8")) for path in [ROOT / "memory.py", *SCRIPTS]]
+    nodes = [node for tree in trees for node in ast.walk(tree) if isinstance(getattr(node, "ctx", None), ast.Load)]
+    read = {getattr(node, "id", None) or getattr(node, "attr", None) for node in nodes}
+    statements = [node for tree in trees for node in tree.body]
+    members = [member for node in statements if isinstance(node, ast.ClassDef) for member in node.body]
+    methods = [member for member in members if isinstance(member, ast.FunctionDef)]
+    plain = [node for node in statements if not isinstance(node, ast.FunctionDef) or not node.decorator_list]
+    names = {name for node in [*plain, *methods] for name in defined(node) if not name.startswith("__")}
+    assert names - read == set()
+
+
+def test_a_name_with_a_leading_underscore_stays_within_its_section():
+    found = sections()
+    for title, nodes in found:
+        others = {name for other, theirs in found if other != title for node in theirs for name in defined(node)}
+        assert [name for node in nodes for name in used(node) & others if name[0] == "_"] == [], title
+
+
+def test_only_the_hosts_section_tells_one_host_from_another():
+    names = {*memory.HOSTS, *(host.__name__ for host in memory.HOSTS.values())}
+    for title, nodes in sections():
+        parts = (part for node in nodes for part in ast.walk(node) if isinstance(part, (ast.Name, ast.Constant)))
+        words = {part.id if isinstance(part, ast.Name) else part.value for part in parts}
+        assert bool(names & words) == (title == "Hosts"), title
 
 
 def test_every_exported_name_exists():

@@ -64,7 +64,7 @@ def test_every_command_is_listed_and_has_help(run, capsys, name):
         (["remember", "x", "--expires", "soon"], "YYYY-MM-DD"),
         (["remember", "x", "--supersedes", "abc"], "no lesson has the id"),
         (["search"], "needs some words"),
-        (["search", "x", "-k", "0"], "-k from 1"),
+        (["search", "x", "-k", "0"], "-k must be a whole number from 1"),
         (["list", "--verbose"], "unrecognized arguments"),
         (["list", "--project", "nowhere"], "no project or folder"),
         (["list", "--min-confidence", "80"], "from 0 to 1"),

@@ -22,9 +22,9 @@ def journalled(world, role="person"):
 
 
 def capture(path):
-    tally = memory.Tally()
-    memory.capture(str(path), tally)
-    return tally
+    reading = memory.Capture(memory.Index(quick=True))
+    reading.read(str(path))
+    return reading.tally
 
 
 def test_a_journal_is_readable_and_holds_no_bulk_output(world):

@@ -51,7 +51,7 @@ def test_no_fts5(monkeypatch, tmp_path):
             raise sqlite3.OperationalError("no such module: fts5")
 
     monkeypatch.setattr(sqlite3, "connect", lambda *_: WithoutFts5())
-    (found,) = memory.diagnose(memory.find_project(str(tmp_path)))
+    (found,) = memory.diagnose()
     assert (found.ok, "no FTS5" in found.detail, found.fix.endswith("memory.py install")) == (False, True, True)
 
 

@@ -334,10 +334,10 @@ def test_ctrl_c_half_way_puts_everything_back(world, settings, monkeypatch):
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    before, setup = snapshot(world.home), memory.Setup.of(None)
+    before, setup = snapshot(world.home), memory.Setup()
     monkeypatch.setattr(memory, "PACK", str(world.pack))
     monkeypatch.setattr(memory, "__file__", str(world.pack / "memory.py"))
-    setup.plan_install([memory.HOSTS["claude"]])
+    setup.plan_install(["claude"])
     monkeypatch.setattr(os, "symlink", interrupt)
     with pytest.raises(memory.Failure, match="interrupted; everything was put back"):
         setup.install()

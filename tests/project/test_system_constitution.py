@@ -43,7 +43,7 @@ def test_the_tiers_and_limits_of_the_pack(scripts):
 
 def test_the_other_limits():
     stated = table("Other limit")
-    actual = {name: [memory.SETTINGS[name][0] if "." in name else getattr(memory, name)] for name in stated}
+    actual = {name: [memory.SETTINGS[name].default if "." in name else getattr(memory, name)] for name in stated}
     assert stated and stated == actual
 
 

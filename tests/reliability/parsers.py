@@ -26,7 +26,7 @@ def front_matter(text):
     lesson = memory.read_lesson(saved(text, "lesson.md"), "team")
     hit = memory.Hit.of(lesson)
     assert memory.frame([hit], "start")[0].encode()
-    memory._keys(hit), memory._hit_terms(hit), memory._standing(lesson), memory.stance_of(lesson)
+    memory.keys_of(hit), memory.hit_terms(hit), memory.tier_of(hit), memory.strength(lesson), memory.stance_of(lesson)
 
 
 def transcript(text):
@@ -59,7 +59,7 @@ def mcp(text):
     def parse_only(entry):
         return entry.but(run=lambda args: None)
 
-    tools = {name: memory.mcp_tool(parse_only(memory.COMMANDS[name]), keys) for name, keys in memory.MCP_TOOLS.items()}
+    tools = {name: memory.Tool(parse_only(memory.COMMANDS[name])) for name in memory.MCP_TOOLS}
     json.dumps(memory._mcp_reply(text.encode("utf-8", "replace"), tools))
 
 

@@ -64,11 +64,13 @@ RUNS += [
 ]
 TAKERS = {
     **{name: getattr(memory, name) for name in "scrub terms shell_commands error_signatures neutral".split()},
-    **{name: getattr(memory, name) for name in "standing_rules sections parse_time is_past_decision _masked".split()},
+    **{
+        name: getattr(memory, name) for name in "standing_rules sections parse_time is_past_decision event_text".split()
+    },
     **{parser.__name__: parser for parser in (parsers.commented_json, parsers.pool_file, parsers.model_answer)},
     "yaml key": lambda text: memory.parse_front_matter(f"---\na{text}\n---\n"),
     "yaml value": lambda text: memory.parse_front_matter(f"---\na: [{text}\n---\n"),
-    "lesson": lambda text: memory._keys(memory.Hit.of(memory.lesson_from({"body": text, "errors": [text]}))),
+    "lesson": lambda text: memory.keys_of(memory.Hit.of(memory.lesson_from({"body": text, "errors": [text]}))),
     "assignment": lambda text: memory.scrub(f"secret = {text}!x"),
     "impersonal": partial(memory._impersonal, project=memory.Project("k", "n", "/r")),
     "journal": lambda text: memory.render_entry(memory.Entry("person", f"> {text}")),

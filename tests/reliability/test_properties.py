@@ -42,19 +42,19 @@ def test_a_parser_takes_any_value_in_any_place_or_refuses_it(parser):
 
 def test_any_text_is_a_query_a_prompt_a_command_and_an_error(world):
     world.learn(*TALK)
-    index, context = memory.Index(), memory.Context(memory.find_project(str(world.repo)))
+    store = memory.Store(memory.find_project(str(world.repo)))
     pieces = st.sampled_from([*"\"'*^:(){}-+\\\0\ud83d`$;", " NEAR ", " OR ", " pnpm ", " error: ", "用户", " sh -c "])
 
     @examples(100)
     @given(st.lists(pieces | st.text(max_size=8), max_size=12).map("".join))
     def check(text):
-        hits = memory.search(index, context.shelves("lesson", "journal"), f"{text} quokka", 10)
+        hits = memory.search(store, memory.shelves_of([store.project], "lesson", "journal"), f"{text} quokka", 10)
         assert any("quokka" in hit.text for hit in hits)
-        memory.recall_prompt(index, context, text), memory.recall_error(index, context, text)
-        memory.recall_tool(index, context, text, [text])
+        for moment, budget in memory.BUDGETS.items():
+            assert len(memory.recall(memory.Context(store), moment, text, files=[text])[0].encode()) <= budget
 
     check()
-    index.close()
+    store.close()
 
 
 @examples(8)

@@ -34,19 +34,13 @@ class Past:
     entries: list[memory.Entry]
 
 
-class PastContext(memory.Context):
-    def is_told(self, text: str) -> bool:
-        """The instructions files are today's, and what they said then is not known."""
-        return False
-
-
 @dataclass
 class Seat:
     """A session as the replay goes through it."""
 
     past: Past
     context: memory.Context
-    receipt: memory.Receipt
+    intake: memory.Intake
     given: list[tuple[str, memory.Lesson]] = field(default_factory=list)  # each with its moment
 
 
@@ -64,7 +58,7 @@ def read_pasts(paths: Sequence[str], since: str, skipped: Callable[[str, str], N
         except (memory.Refusal, OSError) as error:
             skipped(path, (error.strerror or "") if isinstance(error, OSError) else str(error))
             continue
-        dated = [entry for entry in found if not entry.key.startswith("0")]  # the core's mark for a borrowed time
+        dated = [entry for entry in found if entry.is_dated]
         if found and not dated:
             skipped(path, "it has no times, so nothing says what came before it")
         fresh = {entry.key: entry for entry in dated if entry.key not in seen and entry.at >= since}
@@ -93,8 +87,9 @@ def empty_home() -> Iterator[str]:
 
 
 class Replay:
-    def __init__(self, folder: str, index: memory.Index) -> None:
-        self.folder, self.index, self.tally = folder, index, memory.Tally()
+    def __init__(self, folder: str, store: memory.Store) -> None:
+        self.folder, self.store = folder, store
+        self.learned = 0
         self.chances: Counter[str] = Counter()
         self.spoken: Counter[str] = Counter()
         self.bytes = 0
@@ -107,11 +102,11 @@ class Replay:
         """Each step with its time, and whether it learns. Within one second, all recall goes before any learning."""
         root = os.path.join(self.folder, "roots", past.project.key)
         os.makedirs(root, exist_ok=True)
-        project = memory.Project(past.project.key, past.project.name, root)
-        context = PastContext(project, past.session.host, past.session.id)
-        seat, turn = Seat(past, context, memory.Receipt("", project=project.key)), []
+        store = self.store.seen_from(memory.Project(past.project.key, past.project.name, root))
+        context = memory.Context(store, past.session.host, past.session.id, reads_instructions=False)
+        seat, turn = Seat(past, context, memory.Intake(store, past.session)), []
         if not past.session.agent:
-            yield past.entries[0].at, False, partial(self._offer, seat, "start", memory.recall_start)
+            yield past.entries[0].at, False, partial(self._offer, seat, "start")
         for entry, following in zip(past.entries, [*past.entries[1:], None]):
             yield entry.at, False, partial(self._meet, seat, entry)
             turn.append(entry)
@@ -121,18 +116,18 @@ class Replay:
 
     def _meet(self, seat: Seat, entry: memory.Entry) -> None:
         if entry.role == "command":
-            self._offer(seat, "tool", partial(memory.recall_tool, command=entry.text))
+            self._offer(seat, "tool", entry.text)
             if entry.exit:
-                self._offer(seat, "error", partial(memory.recall_error, output=entry.error))
+                self._offer(seat, "error", entry.error)
         elif entry.role == "edit":
             files = [seat.past.project.relative(name) for name in entry.text.split("\n")]
-            self._offer(seat, "tool", partial(memory.recall_tool, files=files))
+            self._offer(seat, "tool", files=files)
         for mistake in mistakes_in(entry, seat.past.session.id, seat.past.project.key):
             self.mistakes.append(mistake)
             self._look_for_answer(seat, mistake, entry)
         # Last, since a lesson that the correction itself calls up has come too late to spare it.
         if entry.role == "person" and not entry.aside:
-            self._offer(seat, "prompt", partial(memory.recall_prompt, prompt=entry.text))
+            self._offer(seat, "prompt", entry.text)
 
     def _look_for_answer(self, seat: Seat, mistake: Mistake, entry: memory.Entry) -> None:
         signatures = set(memory.error_signatures(entry.error))
@@ -142,31 +137,27 @@ class Replay:
                 self.answers[id(mistake)] = moment, lesson
                 return
 
-    def _offer(
-        self, seat: Seat, moment: str, recall: Callable[[memory.Index, memory.Context], list[memory.Hit]]
-    ) -> None:
+    def _offer(self, seat: Seat, moment: str, subject: str = "", files: Sequence[str] = ()) -> None:
         context = seat.context
         if self.writers[context.project.key] - {context.session}:
             self.writers[context.project.key].clear()
-            self.index.refresh(memory.shelves_of(context.project, "journal"))
-        text, kept = memory.frame(recall(self.index, context), moment)
+            self.store.refresh()
+        text, kept = memory.recall(context, moment, subject, files=files)
         self.chances[moment] += 1
         if kept:
             self.spoken[moment] += 1
             self.bytes += len(text.encode())
             self.spoken_in.add(context.session)
-            context.shown.update(hit.id for hit in kept)
             seat.given += [(moment, hit.lesson) for hit in kept if hit.lesson]
 
     def _learn(self, seat: Seat, turn: Sequence[memory.Entry]) -> None:
-        store = memory.Store(seat.context.project, self.index)
-        memory.take_in(turn, seat.receipt, seat.past.session, store, self.tally, dry_run=False)
-        self.writers[store.project.key].add(seat.context.session)
+        self.learned += sum(is_new for _, is_new in seat.intake.take(turn))
+        self.writers[seat.context.project.key].add(seat.context.session)
 
 
 def replay(pasts: Sequence[Past], progress: Callable[[int, int], None]) -> Json:
-    with empty_home() as folder, closing(memory.Index(quick=True)) as index:
-        run = Replay(folder, index)
+    with empty_home() as folder, closing(memory.Store(memory.find_project(folder))) as store:
+        run = Replay(folder, store)
         steps = sorted((step for past in pasts for step in run.steps(past)), key=lambda step: step[:2])
         for done, (_, _, step) in enumerate(steps, 1):
             step()
@@ -179,7 +170,7 @@ def replay(pasts: Sequence[Past], progress: Callable[[int, int], None]) -> Json:
         "projects": len(names),
         "first": steps[0][0] if steps else None,
         "last": steps[-1][0] if steps else None,
-        "learned": run.tally.learned,
+        "learned": run.learned,
         "errors": _counted([mistake for mistake in mistakes if mistake.kind == "error"], run, names),
         "corrections": _counted([mistake for mistake in mistakes if mistake.kind == "correction"], run, names),
         "spoke": {moment: {"times": run.spoken[moment], "of": run.chances[moment]} for moment in MOMENTS},
