@@ -281,7 +281,7 @@ def sync_leave(world):
     return world.call("sync", "leave")
 
 
-QUICK = ["pool_init_folder", "pool_leave", "pool_retract_proposal", "sync_now", "sync_erase"]
+QUICK = ["pool_leave", "sync_now", "sync_erase"]
 
 
 @pytest.mark.parametrize("name", SCENES if STRESS else QUICK)
