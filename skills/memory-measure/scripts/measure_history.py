@@ -106,14 +106,17 @@ def _add_upvotes(
     present_ids: Mapping[str, str],
 ) -> None:
     """`feedback ID up` names no session. It goes to the last one that was given the lesson."""
-    for upvote in upvotes:
-        lesson = present_ids.get(upvote.lesson, upvote.lesson)
-        takers = [(offered[lesson].at, name) for name, offered in offers.items() if lesson in offered]
-        earlier = [(at, name) for at, name in takers if at <= upvote.at]
+    votes = [(present_ids.get(upvote.lesson, upvote.lesson), upvote.at) for upvote in upvotes]
+    takers: dict[str, list[tuple[str, str]]] = {lesson: [] for lesson, _ in votes}
+    for name, offered in offers.items():
+        for lesson in offered.keys() & takers.keys():
+            takers[lesson].append((offered[lesson].at, name))
+    for lesson, voted_at in votes:
+        earlier = [(at, name) for at, name in takers[lesson] if at <= voted_at]
         if not earlier:
             continue
         at, name = max(earlier)
-        is_recent = memory.seconds(upvote.at) - memory.seconds(at) <= UPVOTE_SECONDS
+        is_recent = memory.seconds(voted_at) - memory.seconds(at) <= UPVOTE_SECONDS
         if is_recent and name in sessions and lesson not in sessions[name].used:
             sessions[name].used.append(lesson)
 
