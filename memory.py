@@ -79,6 +79,7 @@ Each section has one job and uses only those above it. A name with a leading und
 from __future__ import annotations
 
 import _thread
+import io
 import json
 import math
 import os
@@ -317,7 +318,7 @@ def parse_time(value: object) -> str:
         offset = int(zone or 0) * 3600 + int(zone[:1] + (zone_minutes or "0")) * 60
         return now(moment.timestamp() - offset)
     except (ValueError, OverflowError, OSError):
-        raise Refusal(f"{text!r} is not a date that reads one way only; write it as YYYY-MM-DD") from None
+        raise Refusal(f"{text!r} is no day from 1900 to 9998, or reads two ways; write it as YYYY-MM-DD") from None
 
 
 def _calendar_day(text: str) -> tuple[int, int, int]:
@@ -355,9 +356,12 @@ MAX_FILE_BYTES = 16_000_000  # any file that is read whole, unless its reader na
 LOCK_SECONDS = 30.0  # long enough to outwait a crowd of writers, short enough to report a stuck one
 
 
-def decode(data: bytes) -> str:
-    """Text as editors save it: UTF-8, UTF-16, UTF-32 or Windows-1252, with or without a BOM, and any line ends."""
-    encoding = json.detect_encoding(data)
+def decode(data: bytes, encoding: str = "") -> str:
+    """Text as editors save it: UTF-8, UTF-16, UTF-32 or Windows-1252, with or without a BOM, and any line ends.
+
+    Only a file's first bytes tell UTF-8 from UTF-16, so a later part needs the `encoding`.
+    """
+    encoding = encoding or json.detect_encoding(data)
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError:
@@ -370,7 +374,7 @@ def decode(data: bytes) -> str:
 def read_bytes(path: str, limit: int = MAX_FILE_BYTES) -> bytes:
     """A file, or standard input for `-`. A file over the limit is refused unread."""
     if path == "-":
-        size, data = 0, sys.stdin.buffer.read(limit + 1) if sys.stdin else b""
+        size, data = 0, sys.stdin.buffer.read(limit + 1)
     else:
         with open(path, "rb") as file:
             size = os.fstat(file.fileno()).st_size  # 0 for a pipe
@@ -383,6 +387,22 @@ def read_bytes(path: str, limit: int = MAX_FILE_BYTES) -> bytes:
 def read_text(path: str, limit: int = MAX_FILE_BYTES) -> str:
     """A file's text, however it was saved, or standard input's for `-`. More than `limit` bytes are refused."""
     return decode(read_bytes(path, limit))
+
+
+def read_exactly(path: str, limit: int) -> str:
+    """`read_text` for a text that is to be kept: an encoding that `decode` would garble is refused."""
+    data = read_bytes(path, limit)
+    try:
+        data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError:  # in Windows-1252, accented letters stand among plain ones
+        if "\ufffd" in decode(data) or re.search(rb"[\x80-\xff]{4}", data):
+            raise Refusal(f"{path} is not in UTF-8, UTF-16 or Windows-1252; save it as UTF-8") from None
+    return decode(data)
+
+
+def is_wide(data: bytes) -> bool:
+    """Whether a file that opens so is in UTF-16 or UTF-32."""
+    return not json.detect_encoding(data[:4]).startswith("utf-8")
 
 
 def read_optional(path: str, limit: int = MAX_FILE_BYTES) -> str:
@@ -903,7 +923,9 @@ def pool_folder() -> str:
 
 def check_format() -> None:
     found = read_json(home("format.json")).get("format", FORMAT)
-    if not isinstance(found, int) or found > FORMAT:
+    if not isinstance(found, int):
+        raise Refusal(f"{home('format.json')} is damaged; delete it")
+    if found > FORMAT:
         raise Refusal(f"{home()} has format {found}, and this memory.py reads up to {FORMAT}; upgrade memory.py")
 
 
@@ -911,10 +933,20 @@ def prepare_home() -> None:
     """Make the home ready for a write."""
     check_format()
     if not os.path.exists(home("format.json")):
+        if os.path.isfile(home()):
+            raise Refusal(f"{home()} is a file; MEMORY_HOME must name a folder")
         os.makedirs(home(), mode=0o700, exist_ok=True)
         os.chmod(home(), 0o700)
-        found = [os.path.basename(path) for path in list_folder(home())]  # the person's, which a purge must spare
-        write_json(home("format.json"), {"format": FORMAT, **({"found": found} if found else {})})
+        found = found_in_home()
+        write_json(home("format.json"), {"format": FORMAT, "found": found} if found else {"format": FORMAT})
+
+
+def found_in_home() -> list[str]:
+    """What the folder held before it became the home: the person's, which a purge must spare."""
+    if saved := read_json(home("format.json")):
+        return saved["found"] if isinstance(saved.get("found"), list) else []
+    was_ours = os.path.isdir(home("locks")) and (is_installed() or os.path.exists(home("projects.json")))
+    return [] if was_ours else [os.path.basename(path) for path in list_folder(home())]
 
 
 def home_is_writable() -> bool:
@@ -1004,6 +1036,16 @@ def saved_settings() -> Json:
     return saved
 
 
+def stray_settings() -> list[str]:
+    """The keys in config.json that name no setting."""
+    return [key for key in saved_settings() if key not in SETTINGS and key not in known_settings()]
+
+
+def stray_warning() -> str:
+    strays = ", ".join(stray_settings())
+    return strays and f"{home('config.json')} names {clip(strays, 200)}, and there is no such setting; see `config`."
+
+
 def setting(key: str) -> Any:
     """A setting's value: the default, under config.json, under the variable MEMORY_<KEY>."""
     variable = "MEMORY_" + key.upper().replace(".", "_")
@@ -1014,7 +1056,7 @@ def setting(key: str) -> Any:
 
 def set_setting(key: str, value: object) -> None:
     """Check a value and save it in config.json. None brings the default back."""
-    checked = _setting_value(key, value, key)
+    checked = None if value is None and key in saved_settings() else _setting_value(key, value, key)
     if isinstance(checked, str) and scrub(checked) != checked:
         raise Refusal(f"the value for {key} seems to hold a secret; pass secrets in the environment instead")
     prepare_home()
@@ -1034,9 +1076,13 @@ def _setting_value(key: str, value: object, source: str) -> Any:
     if isinstance(known.default, bool):
         return as_flag(value, source)
     if isinstance(known.default, (int, float)):
+        if isinstance(known.default, int) and re.search(r"\.(?!0$)\d", str(value)):  # 300.000 is not 300
+            raise Refusal(f"{source} must be a whole number, with no separators")
         return type(known.default)(as_number(value, source, known.most))
     if isinstance(known.default, list):
         return list(as_texts(value, source))
+    if not isinstance(value, (str, list)):
+        raise Refusal(f"{source} must be text")
     text = shlex.join(map(str, value)) if isinstance(value, list) else str(value).strip()
     return as_choice(text, source, known.choices) if text and known.choices else text
 
@@ -1067,7 +1113,7 @@ def as_texts(value: object, source: str) -> tuple[str, ...]:
     """A list of texts, which people also write as one text with commas."""
     items = value if isinstance(value, (list, tuple)) else str(value).split(",")
     if any(isinstance(item, (list, dict)) for item in items):
-        raise Refusal(f"{source} must be a list of texts")
+        raise Refusal(f"{source} must be a list of texts; put one that holds a colon in quotes")
     return unique(text for item in items if item is not None and (text := str(item).strip()))
 
 
@@ -1090,7 +1136,7 @@ def note(event: str, **details: object) -> None:
 
 def read_ledger(since: str = "", events: Collection[str] = ()) -> Iterator[Json]:
     """The ledger's lines from a day or time on, oldest first; only those of `events`, if any are named."""
-    openings = tuple(f'{{"event": "{event}"'.encode() for event in events) or (b"{",)
+    openings = tuple(f'{{"event":{gap}"{event}"'.encode() for event in events for gap in (" ", "")) or (b"{",)
     for path in list_folder(home("ledger"), ".jsonl"):
         if os.path.basename(path) >= since[:10]:
             with open(path, "rb") as file:
@@ -1190,7 +1236,8 @@ class Project(Record):
     def relative(self, path: str) -> str:
         """A path from the root with forward slashes, or unchanged if it lies elsewhere."""
         root = os.path.join(self.root, "")
-        real = path if path.startswith(root) or not os.path.isabs(path) else os.path.realpath(path)
+        may_be_linked = os.path.isabs(path) and not path.startswith(root) and "\0" not in path
+        real = os.path.realpath(path) if may_be_linked else path
         return real[len(root) :].replace(os.sep, "/") if real.startswith(root) else path
 
     def branch(self) -> str:
@@ -1212,7 +1259,10 @@ def all_projects() -> list[Project]:
 
 def find_project(folder: str = ".", remote: str = "") -> Project:
     """The project of a folder. One that is gone is matched by `remote` or its last place. Writes nothing."""
-    folder, known = os.path.realpath(folder), all_projects()
+    try:
+        folder, known = os.path.realpath(folder.replace("\0", "")), all_projects()
+    except FileNotFoundError:
+        raise Refusal("the current folder has been deleted; change to one that exists") from None
     root, git_dir = _find_repository(folder) if os.path.isdir(folder) else (folder, "")
     marks = _repository_marks(git_dir) if git_dir else (*remote_marks(remote), f"path:{root}")
     match = next((project for mark in marks for project in known if mark in project.marks), None)
@@ -1353,6 +1403,10 @@ def sections(text: str, deepest: int = 3) -> list[tuple[str, str]]:
     return [(heading, "".join(lines)) for heading, *lines in found]
 
 
+def without_comments(text: str) -> str:
+    return re.sub(r"(?s)<!--.*?(?:-->|\Z)", "", text) if "<!--" in text else text
+
+
 def parse_front_matter(text: str) -> tuple[Json, str]:
     """The fields and the body of a Markdown file. Reads YAML's maps, lists and scalars, but no anchors or tags."""
     lines, body = _split_front_matter(text)
@@ -1430,6 +1484,8 @@ def _yaml_block(lines: Sequence[str], depth: int) -> Any:
         raise Refusal(f"the front matter is nested more than {MAX_NESTING} deep")
     indent = len(lines[start]) - len(lines[start].lstrip())
     lines = [line[indent:] if line[:indent].isspace() else line for line in lines[start:]]
+    if lines[0].startswith(("* ", "• ")):
+        raise Refusal(f"a list in the front matter needs `- ` before each item: {clip(scrub(lines[0]), 40)!r}")
     if lines[0][:2].rstrip() == "-":
         return [_yaml_block([" " + first[1:], *rest], depth + 1) for first, *rest in _yaml_groups(lines, in_list=True)]
     if depth and not re.match(_YAML_KEY, lines[0]):
@@ -1461,12 +1517,14 @@ def _yaml_scalar(lines: Sequence[str]) -> Any:
         value = _yaml_collection(tokens, 0)
         if not tokens:
             return value
-    raise Refusal(f"the front matter has an unclosed quote or bracket: {clip(scrub(text), 40)!r}")
+    raise Refusal(f"the front matter has an unclosed quote or bracket, or needs quotes: {clip(scrub(text), 40)!r}")
 
 
 def _yaml_collection(tokens: list[str], depth: int) -> Any:
     """Take one value of YAML's inline form off the end of `tokens`. Raises ValueError or IndexError if none is."""
     token = tokens.pop()
+    if token == ":":  # as in [error: not found], which is no list of texts
+        raise ValueError(token)
     if token not in ("[", "{") or depth > MAX_NESTING:
         return _yaml_plain(token)
     items = []
@@ -1795,6 +1853,7 @@ MAX_LESSON_BYTES = 200_000  # of title and body; a lesson's file may be five tim
 MAX_LIST = 200  # of tags, triggers or any other list in a lesson
 MAX_EVIDENCE = 12  # the first quote and the latest ones; more would add length and no trust
 RETRACTED = ".retracted"  # a file beside a team lesson's, so that retracting it and editing it never conflict in git
+_SINGULARS = ("command", "file", "error", "tag", "keyword", "host")  # as people name a list of one
 _TOO_LONG = f"a lesson may hold {MAX_LESSON_BYTES:,} bytes; split it, or keep the text in a file"
 
 
@@ -1896,6 +1955,7 @@ def extended(values: Iterable[str], more: Iterable[str]) -> tuple[str, ...]:
 def lesson_from(given: Mapping[str, Any]) -> Lesson:
     """A checked and scrubbed lesson, with its id. Every lesson comes through here, whatever wrote its fields."""
     named = {str(name).strip().lower(): value for name, value in given.items() if value not in (None, "", [], ())}
+    named = {**{f"{name}s": named[name] for name in _SINGULARS if name in named}, **named}
     fields = {
         name: _lesson_field(name, value)
         for name, value in named.items()
@@ -1920,7 +1980,10 @@ def _lesson_field(name: str, value: Any) -> Any:
     if choices := {"kind": KINDS, "scope": SCOPES, "state": STATES}.get(name):
         return as_choice(value, name, choices)
     if name in ("created", "updated", "expires", "retired"):
-        return parse_time(value)
+        try:
+            return parse_time(value)
+        except Refusal as error:
+            raise Refusal(f"{name}: {error}") from None
     if isinstance(default, bool):
         return as_flag(value, name)
     if isinstance(default, (int, float)):
@@ -1938,14 +2001,18 @@ def _lesson_field(name: str, value: Any) -> Any:
 
 
 def _lesson_list(name: str, value: Any) -> tuple[Any, ...]:
-    if not isinstance(value, (list, tuple)):  # a command, a path or a quote may hold a comma of its own
+    if isinstance(value, str) and name in ("commands", "files"):  # either may hold a bare comma of its own
+        value = value.split(", ")
+    elif not isinstance(value, (list, tuple)):
         value = as_texts(value, name) if name in ("tags", "keywords", "hosts") else [value]
     if len(value) > MAX_LIST:
         raise Refusal(f"{name} may hold {MAX_LIST} items")
     if name == "evidence":
         return tuple(map(_evidence_from, value))
     texts = (clip(scrub(text), 1000) for text in as_texts(value, name))
-    return unique(text.lower() if name == "hosts" else text for text in texts if text)
+    if name == "hosts":  # `Claude Code` and `gemini-cli` are known by their first word
+        texts = (slug(text).partition("-")[0] for text in texts)
+    return unique(filter(None, texts))
 
 
 def _evidence_from(value: object) -> Evidence:
@@ -1956,11 +2023,11 @@ def _evidence_from(value: object) -> Evidence:
 
 def read_lesson(path: str, scope: str = "") -> Lesson:
     """A lesson's file. The folder's `scope` outranks what the file claims, and limits what it may claim."""
-    written, body = parse_front_matter(read_text(path, 5 * MAX_LESSON_BYTES))
+    written, body = parse_front_matter(read_exactly(path, 5 * MAX_LESSON_BYTES))
     fields = {"actor": "human", **{name.lower(): value for name, value in written.items()}}
     heading, _, rest = body.strip().partition("\n")
-    if not fields.get("title") and heading.startswith("# "):
-        fields["title"], body = heading[2:], rest
+    if not fields.get("title") and heading.startswith(("# ", "## ", "### ")):
+        fields["title"], body = heading.lstrip("#"), rest
     created = fields.get("created") or fields.get("updated") or now(os.path.getmtime(path))
     lesson = lesson_from({**fields, "body": body, "created": created, "scope": scope or fields.get("scope")})
     saved_id = clip(scrub(str(fields.get("id") or "")), 80)
@@ -2175,6 +2242,7 @@ class Host:
 
     hooks_file: ClassVar[str] = "settings.json"
     allows_comments: ClassVar[bool] = False  # in that file
+    needs_utf8: ClassVar[bool] = True  # there, and with no BOM
     off_switch: ClassVar[tuple[tuple[str, ...], bool]] = (("disableAllHooks",), True)  # its keys there, and the value
     approval: ClassVar[str] = ""  # what the person must do in it before new hooks run
     rules_file: ClassVar[str] = "AGENTS.md"
@@ -2308,6 +2376,7 @@ class Claude(Host):
     title = "Claude Code"
     relocated_by = "CLAUDE_CONFIG_DIR"
     shell_variables = ("CLAUDECODE",)
+    needs_utf8 = False
     transcripts = ("projects/*/*.jsonl", "projects/*/*/subagents/*.jsonl")
     rules_file = "CLAUDE.md"
     skills_folder = ".claude/skills"
@@ -2728,7 +2797,7 @@ def _records(path: str, offset: int) -> Iterator[tuple[Json | None, int]]:
         raise Refusal(f"{path} is compressed; unpack it, and give the result to `distill`")
     first = opening.removeprefix(_BOM).lstrip().partition(b"\n")[0].strip()
     is_document = first == b"{" or first.startswith(b"[") or b'"messages":' in first[:400]
-    if is_document or b"\0" in opening[:4] or b"\r" in first:
+    if is_document or is_wide(opening) or b"\r" in first:
         yield from ((record if isinstance(record, dict) else None, 0) for record in _document_records(path))
         return
     with open(path, "rb") as file:
@@ -2815,13 +2884,12 @@ def read_journal(path: str, offset: int = 0) -> Iterator[tuple[Entry, int]]:
     """Each entry from a byte offset on, with the offset of its end."""
     heading: re.Match[str] | None = None
     lines: list[bytes] = []
-    opens = re.compile(_HEADING).match
-    with open(path, "rb") as file:
+    with io.BytesIO(_as_utf8(path)) if is_wide(read_part(path, size=4)) else open(path, "rb") as file:
         file.seek(offset)
         for line in chain(file, [b""]):
-            opened = opens(line.decode("utf-8", "replace")) if line[:3] == b"## " else None
+            opened = _heading_in(decode(line, "utf-8")) if line[:3] == b"## " else None
             if heading and (opened or not line):
-                yield _journal_entry(heading, b"".join(lines).decode("utf-8", "replace")), offset
+                yield _journal_entry(heading, decode(b"".join(lines), "utf-8")), offset
             if opened:
                 heading, lines = opened, []
             elif heading:
@@ -2829,11 +2897,24 @@ def read_journal(path: str, offset: int = 0) -> Iterator[tuple[Entry, int]]:
             offset += len(line)
 
 
+def _as_utf8(path: str) -> bytes:
+    """A journal that an editor has saved as UTF-16, as it was."""
+    return as_bytes(read_text(path, MAX_DOCUMENT_BYTES))
+
+
+def _heading_in(line: str) -> re.Match[str] | None:
+    """A heading that was edited into a date that does not exist is only text."""
+    with suppress(ValueError):
+        if (found := re.match(_HEADING, line)) and seconds(found[2]):
+            return found
+    return None
+
+
 def _journal_entry(heading: re.Match[str], body: str) -> Entry:
     role, at, aside, status, key = heading.groups()
     text, error = body.strip(), ""
-    if "> " in body or "\r" in body:
-        lines = [line.rstrip("\r") for line in body.split("\n")]
+    if "> " in body:
+        lines = body.split("\n")
         text = "\n".join(line for line in lines if not line.startswith("> ")).strip()
         error = "\n".join(line[2:] for line in lines if line.startswith("> "))
     text = re.sub(r"(?m)^\\(?=\\*(?:## |> ))", "", text) if "\\" in text else text
@@ -2843,7 +2924,10 @@ def _journal_entry(heading: re.Match[str], body: str) -> Entry:
 def journal_header(path: str) -> Json:
     """A journal's front matter: `session`, `host`, `model`, `started`, and `agent` for a subagent's."""
     opening = decode(read_part(path))
-    return parse_front_matter(opening)[0] if "\n---" in opening else {}
+    try:
+        return parse_front_matter(opening)[0]
+    except Refusal:  # a stray line must not hide whose session it is
+        return dict(re.findall(r'(?m)^(\w+): "([^"\n]*)"$', opening.partition("\n## ")[0]))
 
 
 def journals(project: Project) -> list[tuple[str, Json]]:
@@ -2942,6 +3026,10 @@ def append_journal(receipt: Receipt, session: Session, entries: Sequence[Entry])
         header = {name: clip(scrub(value), 200) for name, value in fields.items() if value}
         write_file(path, render_front_matter({**header, "started": entries[0].at}, ""), durable=False)
         receipt.journal_size = receipt.distilled = 0  # an earlier journal of this session may have expired
+    elif is_wide(read_part(path, size=4)):
+        write_file(path, _as_utf8(path), durable=False)
+    receipt.journal_size = min(receipt.journal_size, file_size(path))  # the person may have cut something out
+    receipt.distilled = min(receipt.distilled, receipt.journal_size)
     data = as_bytes("".join(map(render_entry, entries)))
     known_end = receipt.journal_size or read_part(path).find(b"\n---\n") + len(b"\n---\n")
     append_file(path, data.removeprefix(read_part(path, known_end, len(data))))
@@ -3299,7 +3387,7 @@ class Recorder:
     def latest(self) -> Entry | None:
         """The last event: our own, or a later one that another machine or recorder has put in the repository's log."""
         found = [self._marked_stop()]
-        if (self.is_shared or setting("store.repository")) and os.path.isfile(self.log):
+        if (self.is_shared or setting("store.repository") or not any(found)) and os.path.isfile(self.log):
             with suppress(Refusal, OSError):
                 tail = read_part(self.log, file_size(self.log) - 2 * MAX_EVENT_BYTES, 2 * MAX_EVENT_BYTES)
                 event_id = tail.rpartition(f"\n{EVENT_MARKER}".encode())[2].partition(b" ")[0]
@@ -3330,7 +3418,10 @@ class Recorder:
         return {"status": "duplicate", "deliveryComplete": True}
 
     def _marked_stop(self) -> Entry | None:
-        return Entry.restored(read_state(self.project.folder("stopped.json")))
+        entry = Entry.restored(read_state(self.project.folder("stopped.json")))
+        with suppress(Refusal):
+            return entry and entry.but(at=parse_time(entry.at))
+        return None
 
     def _mark_stop(self, receipt: Json) -> None:
         """Keep the latest event where a start finds it at once. One from a clock that runs ahead counts as now."""
@@ -3589,7 +3680,12 @@ def shelf_files(shelf: Shelf) -> list[str]:
         own = shelf.scope not in ("team", "pool") and inside(shelf.path, home())
         with os.scandir(shelf.path) as entries:
             names = [entry.name for entry in entries if entry.is_file(follow_symlinks=own)]
-    return [name for name in names if name[-3:].lower() == ".md" and name[0] != "." and name.isprintable()]
+    return [name for name in names if name[-3:].lower() == ".md" and name[0] != "." and _is_showable(name)]
+
+
+def _is_showable(name: str) -> bool:
+    """Odd spaces and joined emoji are, but not control characters, nor bytes that are not UTF-8."""
+    return name.isprintable() or not re.search("[\0-\x1f\x7f-\x9f\ud800-\udfff]", name)
 
 
 def _page_names(shelf: Shelf) -> list[str]:
@@ -3718,7 +3814,7 @@ def keys_of(hit: Hit) -> set[str]:
         *(f"file:{'*' if '*' in name else name.strip('/').rpartition('/')[2]}" for name in files),
         *(f"path:{name}" for name in files),
         *(f"error:{signature(error)}" for error in lesson.errors),
-        *(f"supersedes:{older}" for older in lesson.supersedes),
+        *(f"supersedes:{short_id(older)}" for older in lesson.supersedes),
         *(f"cites:{evidence.entry}" for evidence in lesson.evidence if evidence.entry),
     }
 
@@ -4743,10 +4839,17 @@ class Store:
         found = self.with_ids([lesson.id], [self.shelf(lesson.scope)])
         return next((twin for twin in found if twin.id == lesson.id), None)
 
+    def copies(self, lesson: Lesson) -> list[Lesson]:
+        """The files beside a lesson's that hold the same text, as a syncing tool leaves them, and then its own."""
+        found = self.with_ids([lesson.id], [_shelf_holding(lesson)])
+        return [*(copy for copy in found if copy.id == lesson.id and copy.path != lesson.path), lesson]
+
     def replacements(self, lesson: Lesson, shelves: Sequence[Shelf] | None = None) -> list[Lesson]:
         """The lessons, in any state, that say that they replace this one. A clone cannot replace the person's own."""
-        keys = (f"supersedes:{known}" for known in lesson.ids)
+        keys = (f"supersedes:{short_id(known)}" for known in lesson.ids)
+        named = {*lesson.ids, *map(short_id, lesson.ids)}  # by hand, people write the id that `list` shows
         found = lessons_in(self.index.keyed(self.shelves if shelves is None else shelves, keys))
+        found = [newer for newer in found if not named.isdisjoint(newer.supersedes)]
         return [newer for newer in found if newer.id != lesson.id and (newer.is_own or not lesson.is_own)]
 
     def successors(self, lesson: Lesson, shelves: Sequence[Shelf] | None = None) -> list[Lesson]:
@@ -5070,7 +5173,7 @@ class Context:
         if self.reads_instructions:
             for path in HOSTS.get(self.host, DEFAULT_HOST).instructions(self.project.root):
                 with suppress(OSError, Refusal):
-                    lines += read_optional(path, 200_000).split("\n")
+                    lines += without_comments(read_optional(path, 200_000)).split("\n")
         return [_gist(line) for line in lines if line]
 
 
@@ -5254,7 +5357,7 @@ def _hot_file(project: Project, name: str) -> Iterator[Hit]:
     """A hot file of the project pack without its comments and empty sections, unless nobody has filled it yet."""
     path = os.path.join(project.root, PACK_FOLDER, name)
     if os.path.isfile(path) and inside(path, project.root):
-        text = scrub(re.sub(r"(?s)<!--.*?(?:-->|\Z)", "", read_text(path, 200_000)))
+        text = scrub(without_comments(read_text(path, 200_000)))
         text = "".join(heading + body for heading, body in sections(text) if body.strip())
         if re.search(r"(?m)^(?!#|- updated)[ \t]*\S", text):
             said, date = f"{PACK_FOLDER}/{name}: {clip(text, HOT_FILE_BYTES)}", now(os.path.getmtime(path))
@@ -5502,7 +5605,8 @@ def drawn_lesson(fields: Json, entry: Entry, session: Session, journal: str, ori
     by = entry.role if entry.role in ("person", "agent") else "tool"
     evidence = Evidence(fields["quote"], by, entry.at, session.id, journal, entry.key)
     actor = "human" if by == "person" and origin == "rule" else f"{session.host}/{session.model or 'unknown'}"
-    return lesson_from({**fields, "evidence": [evidence], "actor": actor, "origin": origin, "created": entry.at})
+    said = entry.at if entry.at < now(time.time() + DAY) else now()  # one from the future would beat every correction
+    return lesson_from({**fields, "evidence": [evidence], "actor": actor, "origin": origin, "created": said})
 
 
 def learn(store: Store, lesson: Lesson, shown: Collection[str]) -> tuple[Lesson, bool]:
@@ -5677,6 +5781,8 @@ def model_target(origin: Session | None) -> str:
 def model_ready(origin: Session | None = None) -> bool:
     """Whether there is a model to ask. With several hosts, a skill has one only after distill.host names it."""
     target = model_target(origin)
+    if any(key.startswith("distil") for key in stray_settings()):  # it may be a misspelt way of saying no
+        return False
     return bool(setting("distill.enabled") and (target == "command" or (target in HOSTS and shutil.which(target))))
 
 
@@ -5737,15 +5843,21 @@ def model_prompt(data: str, schema: Json) -> str:
 
 
 def parse_answer(text: str, schema: Json) -> Json:
-    """The JSON object in a model's answer, which may stand in a code fence or after a sentence."""
+    """The JSON object in a model's answer, which may stand in a code fence or among words. Of several, the longest."""
     shapes = {"array": list, "object": dict, "string": str}
     required = {key: shapes.get(schema["properties"][key].get("type"), object) for key in schema.get("required", ())}
+    found, fault = {}, ""
     for opening in islice(re.finditer(r'\{\s{0,99}"', text[:1_000_000]), 20):
-        with suppress(ValueError, RecursionError):
-            answer: Json = json.JSONDecoder().raw_decode(text, opening.start())[0]
+        try:
+            answer, end = json.JSONDecoder().raw_decode(text, opening.start())
+        except (ValueError, RecursionError) as error:
+            fault = fault or f": {error}"
+        else:
             if all(key in answer and isinstance(answer[key], shape) for key, shape in required.items()):
-                return answer
-    raise Refusal(f"the answer holds no JSON object with {', '.join(required)}")
+                found[end - opening.start()] = dict(answer)
+    if not found:
+        raise Refusal(f"the answer holds no JSON object with {', '.join(required)}{fault}")
+    return found[max(found)]
 
 
 def _call_model(
@@ -6387,8 +6499,9 @@ class Job(Record):
 
 def queued_jobs() -> list[Job]:
     """The newest session first, since it matters most to the next one; those that have failed go last."""
-    jobs = (Job.restored(read_state(path)) for path in list_folder(home("queue", "model"), ".json"))
-    return sorted(filter(None, jobs), key=lambda job: (job.attempts, -job.touched))
+    saved = {path: Job.restored(read_state(path)) for path in list_folder(home("queue", "model"), ".json")}
+    jobs = (job for path, job in saved.items() if job and path == Job.path_for(job.transcript))  # not a stray copy
+    return sorted(jobs, key=lambda job: (job.attempts, -job.touched))
 
 
 def queue_for_model(receipt: Receipt, route: str, *, start: int = 0, prompts: int = 0, due: bool = True) -> None:
@@ -6522,8 +6635,8 @@ class Chunk:
         opening = [f"Project: {self.store.project.name}", "", "Lessons already kept:", *(kept or ["(none)"])]
         return "\n".join([*opening, "", "Session:", *map(_as_shown, self.entries)])
 
-    def finish(self, proposals: Sequence[object], tally: Tally) -> bool:
-        """Save what stands the checks, move the queue on, and say whether more of the journal waits."""
+    def take(self, proposals: Sequence[object], tally: Tally) -> None:
+        """Save what stands the checks."""
         session = self.receipt.origin
         shown, forgotten = ContextLog(session.id).ever_shown(), forgotten_ids()
         tally.rejected += len(proposals[MAX_PROPOSALS:])
@@ -6537,6 +6650,9 @@ class Chunk:
             else:
                 if lesson.id not in forgotten:
                     tally.count(*learn(self.store, lesson, shown))
+
+    def finish(self) -> bool:
+        """Move the queue on, and say whether more of the journal waits."""
         with home_lock("capture", CAPTURE_SECONDS):
             receipt = Receipt.of(self.job.transcript)
             receipt.but(distilled=self.end, route=self.job.route).save()
@@ -6578,7 +6694,8 @@ def _send_chunk(transcript: str, origin: Session, tally: Tally, index: Index, as
             if not isinstance(error, CapReached):
                 job.but(attempts=job.attempts + 1).save()
             raise
-        return chunk.finish(proposals, tally)
+        chunk.take(proposals, tally)
+        return chunk.finish()
 
 
 # ══ Guards ════════════════════════════════════════════════════════════════════════════════════════════════════════════
@@ -6753,6 +6870,7 @@ def _merge(store: Store, heir: Lesson, parents: Sequence[Lesson]) -> Lesson:
 
 ERASED = "[forgotten]"  # what stands in the place of erased words
 MIN_ERASED_BYTES = 6  # a shorter text says nothing private, and stands in too many other places
+_RETRACTION = "The lesson beside this file is retracted. Delete this file to restore it.\n"
 _TEXT_FILES = (".md", ".json", ".jsonl", ".log", ".tmp", ".html", ".txt", ".graphml")
 
 
@@ -6761,11 +6879,11 @@ def forget(store: Store, lesson: Lesson) -> None:
     with store.locked():
         if lesson.scope == "pool":  # its file comes and goes with the pool, so the id is marked too
             write_file(tombstone(lesson.id), "")
-        if lesson.is_own:
-            store.archive(lesson)
-        else:
-            notice = "The lesson beside this file is retracted. Delete this file to restore it.\n"
-            write_file(lesson.path + RETRACTED, notice)
+        for copy in store.copies(lesson):
+            if copy.is_own:
+                store.archive(copy)
+            else:
+                write_file(copy.path + RETRACTED, _RETRACTION)
         set_guard(store.project, lesson, None)
 
 
@@ -6881,8 +6999,8 @@ def _files_with_text(project: Project, spared: Collection[str]) -> Iterator[str]
 
 
 def _blank_file(path: str, phrases: Iterable[str]) -> None:
-    with open(path, "rb") as file:
-        before = file.read().decode("utf-8", "surrogateescape")
+    data = read_part(path, size=file_size(path))
+    before = decode(data) if is_wide(data) else data.decode("utf-8", "surrogateescape")
     if (after := _blanked(before, phrases)) != before:
         write_file(path, after.encode("utf-8", "surrogateescape"))
 
@@ -7033,7 +7151,7 @@ def collect_outbox(index: Index) -> None:
                 try:
                     _carry_out(read_json(path), index)
                 except (Refusal, KeyError, TypeError, AttributeError) as error:
-                    log_error("outbox", error)
+                    log_error("outbox", Refusal(f"{path} is dropped: {describe(error)}"))
                 remove_file(path)
             with suppress(OSError):
                 os.rmdir(folder)
@@ -7050,6 +7168,8 @@ def _carry_out(write: Json, index: Index) -> None:
     elif write["action"] == "record":
         recorder = Recorder(Workplace(store.project, write["root"]))
         recorder.record(check_event(write["event"]), replay=write["replay"], done=write["done"])
+    else:
+        raise Refusal("its action is not known")
 
 
 # ══ Worker ════════════════════════════════════════════════════════════════════════════════════════════════════════════
@@ -7093,7 +7213,7 @@ def drain_captures(index: Index) -> None:
             write_json(path, live.fields(), durable=False)
         try:
             _capture_live(live, index, ended=path.endswith("-end.json"))
-        except Refusal as error:
+        except (Refusal, PermissionError) as error:
             log_error("capture", error)
             notify("capture", "A transcript could not be read, so its session was not remembered. Run `doctor`.")
         if not is_hurried:
@@ -7151,35 +7271,36 @@ def work() -> None:
                 for path in list_folder(home("queue", "projects")):
                     root = str(read_state(path).get("root", ""))
                     remove_file(path)
-                    _attempt(_work_on, root)
+                    attempt(_work_on, root)
 
 
-def _attempt(job: Callable[..., object], *arguments: object) -> None:
+def attempt(job: Callable[..., object], *arguments: object) -> None:
+    """The one place that catches everything: no job's failure may stop the next, or fail a session."""
     try:
         job(*arguments)
-    except Exception as error:  # the edge: one job's failure does not stop the others
-        log_error("worker", error)
+    except Exception as error:
+        log_error(job.__name__.strip("_").replace("_", " "), error)
 
 
 def _work_on(root: str) -> None:
     """The worker's round for one project, the most urgent first."""
     index = Index(quick=True)
     for job in (drain_captures, collect_outbox, _catch_up):
-        _attempt(job, index)
+        attempt(job, index)
     project = find_project(root)
     if project.is_on and os.path.isdir(root):
         project = register(project)
         for chore in (capture_commits, flush_progress, _prepare_recall):
-            _attempt(chore, project)
-    _attempt(_distill_queue, index)
+            attempt(chore, project)
+    attempt(_distill_queue, index)
     if semantic_is_ready():
-        _attempt(embed_lessons, index, lesson_shelves(project))
+        attempt(embed_lessons, index, lesson_shelves(project))
     if project.is_on and _is_time_for("curate", project.key, at_first=False):
-        _attempt(_curate_unasked, project)
+        attempt(_curate_unasked, project)
     if _is_time_for("tidy", "home"):
-        _attempt(_tidy)
+        attempt(_tidy)
     if list_folder(home("state")) and _is_time_for("skills", "home"):
-        _attempt(maintain_skills, project)
+        attempt(maintain_skills, project)
 
 
 def _is_time_for(chore: str, subject: str, at_first: bool = True) -> bool:
@@ -7270,27 +7391,25 @@ def hook(arguments: Sequence[str]) -> int:
 
     with finished:
         _thread.start_new_thread(watchdog, ())
-        try:
-            if call := _read_call(arguments, patience):
-                call.answer(began)
-        except Exception as error:  # the edge: a hook never fails a session
-            log_error("hook", error)
+        attempt(_answer_hook, arguments, began, patience)
     return 0
 
 
-def _read_call(arguments: Sequence[str], patience: float) -> HookCall | None:
-    """The event on stdin, unless it is not this hook's to answer."""
+def _answer_hook(arguments: Sequence[str], began: float, patience: float) -> None:
     text = read_text("-", 4 * MAX_FILE_BYTES)
     if not text.strip() or os.environ.get(RECURSION_GUARD):
-        return None
+        return
     payload, name = parse_json(text, "the hook's input"), "".join(arguments[:1])
     host = host_of_plugin_event(payload) if name == "auto" else HOSTS[as_choice(name, "a hook's host", tuple(HOSTS))]
-    is_vendored = "--vendored" in arguments
-    if (is_vendored or "--plugin" in arguments) and host.name in installed_hosts():
-        return None  # the personal install answers
-    if str(payload.get("hook_event_name")) not in host.events:
-        return None
-    return HookCall(host, payload, Index(quick=True, patience=patience / 2), is_vendored)
+    is_vendored, event = "--vendored" in arguments, host.events.get(str(payload.get("hook_event_name")))
+    if not event or ((is_vendored or "--plugin" in arguments) and host.name in installed_hosts()):
+        return  # a personal install answers in place of the others
+    try:
+        HookCall(host, payload, Index(quick=True, patience=patience / 2), is_vendored).answer(began)
+    except Refusal as error:  # only the person can mend a broken file
+        if event[0] == "start":
+            _reply({"systemMessage": f"memory.py recalls nothing: {describe(error)}"})
+        raise
 
 
 class HookCall:
@@ -7323,18 +7442,11 @@ class HookCall:
             reason = f"The user has guarded against `{guard.prefix}` (lesson {short_id(guard.id)}): {guard.reason}"
             _reply(self.host.refusal(reason))
             return
-        try:
-            if may_write:
-                self._capture()
-        except (Failure, OSError, sqlite3.Error) as error:  # recall may work all the same
-            log_error("capture", error)
+        if may_write:
+            attempt(self._capture)
         try:
             if self.project.is_on and self.moment not in ("turn", "end", "guard"):
                 _reply(self._recall())
-        except Refusal as error:  # only the person can mend a broken file
-            if self.moment == "start":
-                _reply({"systemMessage": f"memory.py recalls nothing: {describe(error)}"})
-            raise
         finally:
             if may_write and self._has_work():
                 wake_worker(self.project)
@@ -7375,8 +7487,8 @@ class HookCall:
         if not is_held_out and (text := self._recalled()):
             reply["hookSpecificOutput"] = {"hookEventName": self.event, "additionalContext": text}
         with suppress(OSError):
-            if self.moment == "start" and (notices := take_notices()):
-                reply["systemMessage"] = clip("memory.py: " + " ".join(notices), 1000)
+            if self.moment == "start" and (notices := joined(" ", _guards_warning(), stray_warning(), *take_notices())):
+                reply["systemMessage"] = clip(f"memory.py: {notices}", 1000)
         return reply
 
     def _recalled(self) -> str:
@@ -7416,6 +7528,14 @@ class HookCall:
         if self.moment == "prompt":
             self.log.add("paid")
         return self.moment == "prompt"
+
+
+def _guards_warning() -> str:
+    try:
+        read_guards()
+    except Refusal as error:
+        return f"No guard holds, since {describe(error)}."
+    return ""
 
 
 def _reply(reply: Json) -> None:
@@ -7490,6 +7610,10 @@ class HostFile:
 
 class RulesFile(HostFile):
     """A host's instructions, of which a few marked lines are ours."""
+
+    @property
+    def has_marker(self) -> bool:
+        return _RULES_START in self.text or _RULES_END in self.text
 
     def set_rules(self, rules: str) -> None:
         """Add or replace our lines or, when `rules` is empty, remove them."""
@@ -7819,8 +7943,15 @@ class Setup:
             for places in wired or [self.places(host)]:
                 if not self._try_host(host, places, None) and not wired:
                     self.faults.pop()  # with no receipt it was only a guess that we are in there
-        self.route = "upgrade"  # so that only files of ours go
+        self.route, self.hashes = "upgrade", self.hashes or self._listed_hashes()  # so that only files of ours go
         self._plan_files({}, [*self._present(), *self._own_files()])
+
+    def _listed_hashes(self) -> Json:
+        """What the receipt would say of our files, had it not been lost."""
+        sums = read_optional(os.path.join(self.pack, "SHA256SUMS"))
+        listed = {line.partition("  ")[2]: line.partition("  ")[0] for line in sums.splitlines()}
+        own = {name: sha256(data) for name, data in {**self._own_files(), "SHA256SUMS": as_bytes(sums)}.items()}
+        return {**listed, **own}
 
     def _present(self) -> list[str]:
         paths = walk_files(self.pack, ("__pycache__",))
@@ -7849,11 +7980,15 @@ class Setup:
         try:
             settings = SettingsFile(places.hooks, host.allows_comments)
             settings.set_hooks({} if removing else self.hook_groups(host))
+            if host.needs_utf8 and not removing:
+                settings.encoding = "utf-8"
             files: list[HostFile] = [settings]
             if places.rules:
                 rules = RulesFile(places.rules)
                 rules.set_rules("" if removing else self._rules())
                 files.append(rules)
+                if removing and rules.has_marker:
+                    self.kept.append(f"{rules.path} has lost one of our two markers, so our lines stay in it")
             self._plan_links(places.skills, skills or ())
             for file in files:
                 if file.is_edited and file.path not in self.changes:
@@ -7998,7 +8133,7 @@ def _remove_empty(folders: Iterable[str]) -> None:
 
 def purged_paths() -> list[str]:
     """What a purge deletes. An adopted vault stays, as does whatever a folder held before it became the home."""
-    theirs = set(read_json(home("format.json")).get("found", ()))
+    theirs = set(map(str, found_in_home()))
     names = [name for name in HOME_ENTRIES if name not in theirs or theirs.issubset(HOME_ENTRIES)]
     paths = [*map(home, names), *filter(is_private, outboxes())]
     return [path for path in paths if not (setting("wiki.path") and inside(wiki_folder(), path))]
@@ -8056,7 +8191,8 @@ def _diagnose_file(check: str, name: str, read: Callable[[], str]) -> Finding:
     try:
         return Finding(check, True, read())
     except Refusal as error:
-        return Finding(check, False, describe(error), _edit_command(home(name)))
+        variable = re.match(r"MEMORY_\w+", str(error))
+        return Finding(check, False, describe(error), f"unset {variable[0]}" if variable else _edit_command(home(name)))
 
 
 def _check_settings() -> str:
@@ -8077,7 +8213,11 @@ def _diagnose_store(project: Project) -> list[Finding]:
     if damage != "ok":
         detail = f"damaged ({clip(damage, 80)}); the lessons are safe"
         return [Finding("index", False, detail, f"{command_line()} reindex")]
-    problems = Index().problems(lesson_shelves(project))
+    shelves = lesson_shelves(project)
+    problems = Index().problems(shelves)
+    for path in (path for shelf in shelves for path in list_folder(shelf.path)):
+        if os.path.isdir(path) or path.lower().endswith((".txt", ".markdown")):
+            problems[path] = "only .md files directly in the folder are lessons"
     faults = [Finding("lessons", False, f"{path}: {why}", _edit_command(path)) for path, why in problems.items()]
     return [Finding("index", True, "sound"), *(faults or [Finding("lessons", True, "every file reads")])]
 
@@ -8105,6 +8245,8 @@ def _diagnose_hooks(host: type[Host], path: str, setup: Setup, fired: str, again
         return Finding(host.name, False, describe(error), _edit_command(path))
     if settings.is_edited:
         return Finding(host.name, False, f"{path} lacks some of our hooks", again)
+    if host.needs_utf8 and settings.encoding != "utf-8":
+        return Finding(host.name, False, f"{path} has a BOM or is in UTF-16, so {host.title} cannot read it", again)
     keys, off = host.off_switch
     if settings.value(*keys) is off:
         return Finding(host.name, False, f"{path} switches all hooks off", _edit_command(path))
@@ -8319,7 +8461,12 @@ class Command(Record):
         if isinstance(query, list) and not (query and any(word.startswith("-") for word in unknown)):
             query += unknown  # a search for `--no-verify` is a search
         elif unknown:
-            refuse(f"unrecognized arguments: {' '.join(unknown)}")
+            hint = "" if unknown[0].startswith("-") else " (text with spaces needs quotes)"
+            refuse(f"unrecognized arguments: {' '.join(unknown)}{hint}")
+        for entry in self.options:  # most likely a shell variable that was not set
+            names_something = entry.details.get("metavar") in ("FILE", "ID", "DIR", "PATH", "PREFIX", "COMMAND")
+            if names_something and vars(args).get(entry.key) in ("", [""]) and entry.details.get("default") != "":
+                refuse(f"{entry.name} is empty")
         return args
 
     def execute(self, arguments: Sequence[str]) -> int:
@@ -8374,7 +8521,7 @@ def print_json(value: object) -> None:
 def has_person() -> bool:
     """Whether someone is at a terminal. An agent's shell can have one too."""
     is_agent = any(os.environ.get(name) for host in HOSTS.values() for name in host.shell_variables)
-    return bool(sys.stdin and sys.stdin.isatty()) and not is_agent
+    return sys.stdin.isatty() and not is_agent
 
 
 def ask(question: str, default: str) -> str:
@@ -8580,7 +8727,9 @@ def _search(args: argparse.Namespace) -> Report | None:
     if not (args.batch or "".join(args.query).strip()):
         raise Refusal("search needs some words to look for")
     store, is_filtered = current_store(), args.kind or args.min_confidence
-    places = ["lessons"] if is_filtered else vars(args)["in"] or SHELF_TYPES
+    places = vars(args)["in"] or (["lessons"] if is_filtered else SHELF_TYPES)
+    if is_filtered and set(places) != {"lessons"}:
+        raise Refusal("--kind and --min-confidence go only with --in lessons")
     shelves, deep = (
         _chosen_shelves(args, store, *map(SHELF_TYPES.__getitem__, places)),
         args.deep and semantic_is_ready(),
@@ -8673,13 +8822,15 @@ def _why(args: argparse.Namespace) -> Report:
     "export",
     *_FILTERS,
     option("--skill", "write this proven procedure as an Agent Skill instead", metavar="ID"),
-    option("--to", "the folder for that skill; by default .agents/skills", default=".agents/skills", metavar="DIR"),
+    option("--to", "the folder for that skill; by default .agents/skills", metavar="DIR"),
 )
 def _export(args: argparse.Namespace) -> Report | None:
     """Print your lessons, in every state, as JSON Lines that `import` reads."""
     store = current_store()
     if args.skill:
-        return _export_skill(store.lesson(args.skill), args.to)
+        return _export_skill(store.lesson(args.skill), args.to or Host.skills_folder)
+    if args.to:
+        raise Refusal("--to goes with --skill; to keep the lessons in a file, redirect the output with >")
     shelves = [shelf for shelf in _chosen_shelves(args, store, "lesson") if args.scope or shelf.scope in OWN_SCOPES]
     for lesson in store.index.lessons(shelves, STATES):
         if _passes(args, lesson):
@@ -8780,6 +8931,8 @@ def _typed_lesson(args: argparse.Namespace, store: Store) -> Lesson:
     lesson = lesson_from({**fields, "actor": "human", "confidence": 0.9} if has_person() else fields)
     if MASK in lesson.text and MASK not in text:
         say("memory: a secret in the text was masked")
+    if lesson.is_expired:
+        say("memory: --expires lies in the past, so the lesson will not be recalled")
     for name in lesson.files:
         if lesson.scope != "personal" and "*" not in name and not os.path.lexists(os.path.join(project.root, name)):
             say(
@@ -8790,12 +8943,16 @@ def _typed_lesson(args: argparse.Namespace, store: Store) -> Lesson:
 
 @command(
     "import",
-    option("file", "JSON Lines with `title` and `body`; `-` reads stdin. Other tools: import --from TOOL --help"),
+    option(
+        "file",
+        "JSON Lines with `title` and `body`; `-` reads stdin. Other tools: import --from TOOL --help",
+        metavar="FILE",
+    ),
 )
 def _import(args: argparse.Namespace) -> Report:
     """Add lessons from a file. If any line is refused, none is added."""
-    text = read_text(args.file, MAX_IMPORT_BYTES)
-    text = f"[{text}]" if text.lstrip().startswith("{\n") else text  # one object over many lines
+    text = read_exactly(args.file, MAX_IMPORT_BYTES)
+    text = f"[{text}]" if re.match(r"\s*\{.*(?<![}\s])[ \t]*\n", text) else text  # one object over many lines
     is_array = text.lstrip().startswith("[")
     lessons, defaults = [], {"origin": "import", "actor": "human" if has_person() else "agent"}
     for number, row in enumerate(parse_json(text, args.file) if is_array else text.split("\n"), 1):
@@ -8814,7 +8971,8 @@ def _import(args: argparse.Namespace) -> Report:
 def _imported(fields: object, defaults: Json) -> Lesson:
     if not isinstance(fields, dict):
         raise Refusal("it must be a JSON object with `title` and `body`")
-    lesson = lesson_from({**defaults, **fields})
+    other = next((value for name, value in fields.items() if name.lower() in ("content", "text", "description")), "")
+    lesson = lesson_from({**defaults, "body": other, **fields})
     if lesson.scope == "pool":
         raise Refusal("the scope must be personal, project or team")
     return lesson
@@ -8822,9 +8980,9 @@ def _imported(fields: object, defaults: Json) -> Lesson:
 
 @command(
     "record",
-    option("--done", "what was done", metavar="TEXT"),
-    option("--next", "the exact next step", metavar="TEXT"),
-    option("--blocked", "what stands in the way", metavar="TEXT"),
+    option("--done", "what was done", default="", metavar="TEXT"),
+    option("--next", "the exact next step", default="", metavar="TEXT"),
+    option("--blocked", "what stands in the way", default="", metavar="TEXT"),
     option("--check", "a command to run now, whose exit code is recorded", action="append", metavar="COMMAND"),
     number_option("--check-timeout", "seconds for each check; by default 600", 0.1, DAY, default=600),
     option("--input", "a whole event as JSON; `-`, the default, reads stdin", metavar="FILE"),
@@ -8836,7 +8994,8 @@ def _imported(fields: object, defaults: Json) -> Lesson:
 )
 def _record(args: argparse.Namespace) -> Report:
     """Record where the work stands, so that any later session can go on from there."""
-    is_short = bool(args.done or args.next or args.blocked or args.check)
+    done, upcoming, blocker = (text.strip() for text in (args.done, args.next, args.blocked))
+    is_short = bool(done or upcoming or blocker or args.check)
     forms = [is_short, args.input, args.from_hook, args.flush_degraded]
     if sum(map(bool, forms)) > 1 or args.from_hook != bool(args.boundary):
         raise Refusal("record takes one of: --done and --next, --input, --from-hook with --boundary, --flush-degraded")
@@ -8848,10 +9007,10 @@ def _record(args: argparse.Namespace) -> Report:
         register(place.project)
         counts = recorder.flush(args.limit)
         return Report(counts, json.dumps(counts))
-    done, replay = clip(event_text(args.done or ""), 4000), args.from_hook or is_short
+    done, replay = clip(event_text(done), 4000), args.from_hook or is_short
     if is_short:
         checks = [run_check(check, args.project_root, args.check_timeout) for check in args.check or ()]
-        event, source = check_event(place.short_event(done, args.next or "", args.blocked or "", checks)), ""
+        event, source = check_event(place.short_event(done, upcoming, blocker, checks)), ""
     else:
         event, source = _whole_event(args, place)
     if home_is_writable():
@@ -8929,6 +9088,8 @@ def _share(args: argparse.Namespace) -> Report:
 )
 def _guard(args: argparse.Namespace) -> Report:
     """Have the before-tool hook refuse a command, giving a lesson as the reason. With no id, list the guards."""
+    if args.off and (args.prefix or not args.id):
+        raise Refusal("--off takes a lesson's id and no prefix: it lifts all of that lesson's guards")
     if args.id:
         store = current_store()
         lesson, prefix = store.lesson(args.id), one_line(args.prefix or "")
@@ -8936,8 +9097,10 @@ def _guard(args: argparse.Namespace) -> Report:
             confirm(f"Lift the guards of {short_id(lesson.id)}?", args.yes)
         elif lesson.scope == "pool" or lesson.state != "active":
             raise Refusal("a guard needs an active lesson that is not from a pool")
-        elif not runs(prefix, prefix) or scrub(prefix) != prefix:
-            raise Refusal("a guard needs the start of a command, with no secret in it")
+        elif not runs(prefix, prefix) or len(shell_commands(prefix)) > 1 or scrub(prefix) != prefix:
+            raise Refusal("a guard needs the start of one command, with no secret in it")
+        elif re.search(r"\w\*| \* ", prefix):
+            raise Refusal("a prefix is whole words and no pattern: `git push` covers all that follows them")
         else:
             confirm(f"Refuse `{prefix}`, because: {clip(lesson.text, 300)}", args.yes)
         set_guard(register(store.project), lesson, None if args.off else prefix)
@@ -9122,8 +9285,13 @@ def _take_answer(path: str, jobs: Sequence[Job], are_named: bool, capture: Captu
         raise Refusal("no session waits for an answer; run `distill --prompt` first")
     if job and isinstance(prompted.get("end"), int):
         chunk.end = min(chunk.end, prompted["end"])
-    chunk.finish(parse_answer(read_text(path), DISTILL_SCHEMA)["lessons"], capture.tally)
-    remove_file(note_path)
+    proposals = parse_answer(read_text(path), DISTILL_SCHEMA)["lessons"]
+    chunk.take(proposals, capture.tally)
+    if proposals and capture.tally.rejected == len(proposals):
+        say('memory: the session still waits; mend the answer and give it again, or answer {"lessons": []}')
+    else:
+        chunk.finish()
+        remove_file(note_path)
 
 
 # ══ Setup commands ════════════════════════════════════════════════════════════════════════════════════════════════════
@@ -9282,7 +9450,7 @@ def _uninstall(args: argparse.Namespace) -> Report:
         raise Refusal("--purge deletes your whole memory, and does not go with --project")
     setup = VendoredSetup(find_project().root) if args.project else Setup()
     setup.plan_uninstall()
-    has_home = not args.project and os.path.exists(home("format.json"))
+    has_home = not args.project and any(map(os.path.exists, (home("format.json"), home("locks"))))
     doomed = purged_paths() if args.purge and has_home else []
     setup.kept = [reason for reason in setup.kept if not reason.startswith(tuple(doomed))]
     say(joined("\n", _plan_text(setup), _loss_text(doomed) if doomed else ""))
@@ -9324,9 +9492,11 @@ def _config(args: argparse.Namespace) -> Report:
         values = {key: setting(key) for key in known}
         return Report(values, "\n".join(f"{key} = {json.dumps(values[key])}\n    {known[key].about}" for key in known))
     key = args.key.lower()
+    if args.unset and args.value is not None:
+        raise Refusal("config takes a value or --unset, not both")
     if args.value is not None or args.unset:
         set_setting(key, args.value)
-    value = setting(key)
+    value = None if args.unset and key not in known_settings() else setting(key)
     return Report({key: value}, value if isinstance(value, str) else json.dumps(value))
 
 
@@ -9415,6 +9585,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if is_program and sys.getfilesystemencoding() != "utf-8":
         _start_again_in_utf8()
     name, *arguments = (sys.argv[1:] if argv is None else argv) or ["help"]
+    for stream in ("stdin", "stdout", "stderr"):
+        if not getattr(sys, stream):  # whoever started us has closed it
+            setattr(sys, stream, open(os.devnull, "r+"))  # noqa: SIM115
     if name == "hook" and "--help" not in arguments:  # before argparse is imported
         return hook(arguments)
     if hasattr(sys.stdout, "reconfigure"):
@@ -9450,6 +9623,8 @@ def _dispatch(name: str, arguments: Sequence[str]) -> int:
         check_format()
         if name not in _MENDING_COMMANDS:
             setting("store.repository")  # says where the lessons are, so nothing can be answered without it
+            if warning := stray_warning():
+                say(f"memory: {warning}")
     return COMMANDS[name].execute(arguments)
 
 

@@ -73,6 +73,14 @@ def test_every_command_is_listed_and_has_help(run, capsys, name):
         (["forget"], "either a lesson's id or --session"),
         (["import", "absent.jsonl"], "absent.jsonl: No such file"),
         (["import", "."], "Is a directory"),
+        (["import", ""], "file is empty"),
+        (["remember", "always", "use", "tabs"], "needs quotes"),
+        (["search", "x", "--in", "journal", "--kind", "fact"], "only with --in lessons"),
+        (["export", "--to", "all.jsonl"], "goes with --skill"),
+        (["guard", "--off"], "takes a lesson's id"),
+        (["record", "--check", "true", "--check-timeout", "nan"], "must be a number from 0.1"),
+        (["config", "distill.daily_tokens", "300.000"], "whole number"),
+        (["config", "distill.turns", "5", "--unset"], "not both"),
         (["distill", "absent.jsonl"], "absent.jsonl: No such file"),
     ],
     ids=lambda value: " ".join(value) if isinstance(value, list) else "",
@@ -168,3 +176,22 @@ def test_on_a_terminal_a_write_is_the_persons_and_history_shows_progress(world):
     assert b"#] 1/1 sessions" in os.read(ours, 4096)
     os.close(ours)
     assert world.json("list")[0]["actor"] == "human"
+
+
+@pytest.mark.parametrize("line", ["remember - <&-", "mcp <&-", "list >&-", "record <&-"])
+def test_a_closed_stream_is_an_empty_one(world, line):
+    done = world.execute(["sh", "-c", f'"$@" {line}', "sh", *world.memory], status=None)
+    assert (done.returncode, done.stderr.count("\n")) in ((0, 0), (2, 1))
+
+
+def test_a_deleted_working_folder_and_a_home_that_is_a_file_are_named(world):
+    gone = world.execute(["sh", "-c", f'cd "{world.tmp}"; /bin/rmdir "$PWD"; "$@" list', "sh", *world.memory], status=2)
+    assert "current folder has been deleted" in gone.stderr
+    assert "is a file" in world.run("remember", "x", env={"MEMORY_HOME": str(world.pack / "LICENSE")}, status=2).stderr
+
+
+@pytest.mark.parametrize("prefix", ["git push*", "cd prod && make deploy"])
+def test_a_guard_that_would_not_do_what_it_says_is_refused(run, prefix):
+    lesson = json.loads(run("remember", "No deploys.", "--json")[1])["id"]
+    assert run("guard", lesson, prefix, "--yes")[0] == 2
+    assert run("guard")[1] == "No guards.\n"

@@ -93,7 +93,7 @@ def test_a_proposal_with_a_true_quote_becomes_a_lesson_with_a_receipt(world):
 )
 def test_a_proposal_that_fails_a_check_is_rejected(answer, changes):
     report = answer({**PROPOSAL, **changes}, "not even an object")
-    assert (report["learned"], report["rejected"], report["queued"]) == (0, 2, 0)
+    assert (report["learned"], report["rejected"], report["queued"]) == (0, 2, 1)
 
 
 def test_a_quote_may_differ_in_case_spacing_and_quotation_marks(answer):

@@ -245,7 +245,7 @@ def test_an_import_reads_as_people_save_it(world, content):
     [
         ('{"body": "cut sho', "not valid JSON"),
         ('"text"', "must be a JSON object"),
-        ('{"text": "Another tool wrote this."}', "`title` or `body`"),
+        ('{"note": "Another tool wrote this."}', "`title` or `body`"),
         ('{"body": "Trust me.", "scope": "pool"}', "scope must be"),
     ],
 )
@@ -254,3 +254,8 @@ def test_one_bad_line_is_named_and_nothing_is_imported(world, line, cause):
     assert "line 3" in refused
     assert cause in refused
     assert not world.store.exists()
+
+
+def test_an_import_takes_the_text_under_another_tools_name_for_it(world):
+    world.run("import", "-", stdin='{"title": "Ports",\n "Content": "The port is 8080."}')
+    assert [lesson["body"] for lesson in world.json("list")] == ["The port is 8080."]
