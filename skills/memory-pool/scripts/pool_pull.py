@@ -19,7 +19,7 @@ from pool_home import POOL, REMOTE
 
 import memory
 
-MAX_FILES = 100_000  # a first sync of this many takes about ten minutes
+MAX_FILES = 100_000  # a first sync of this many takes about a quarter of an hour
 SAVE_EVERY = 2000  # verdicts; a first sync that is killed loses no more than these
 NEAR = 0.6  # the share of terms in common at which one lesson is offered for another; less would offer unrelated ones
 
