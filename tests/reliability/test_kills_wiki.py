@@ -208,7 +208,7 @@ def remarks(files):
     return {line for text in pages for line in text.split("\n") if REMARK in line}
 
 
-@pytest.mark.parametrize("name", SCENES if STRESS else ["ingest_remove", "file_back", "rebuild", "restore", "link"])
+@pytest.mark.parametrize("name", SCENES if STRESS else ["ingest_remove", "file_back", "rebuild"])
 def test_a_verb_killed_at_a_write_step_and_run_again_stores_what_a_clean_run_does(forked, name, record_property):
     record_property("kills", WikiTrial(forked, SCENES[name]).kill_at_steps(sample=1))
 
