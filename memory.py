@@ -94,20 +94,29 @@ from itertools import chain, groupby, islice
 from operator import mul
 
 __version__ = "0.1.0"
-__all__ = [
-    "DAY", "ERASED", "HOSTS", "HOT_FILES", "HOT_FILE_BYTES", "KINDS", "MASK", "PACK_FOLDER", "RETRACTED", "STATES",
-    "TOOLS", "WARM_FILES", "YES", "Command", "Context", "Entry", "Evidence", "Failure", "Hit", "Intake", "Lesson",
-    "Option", "Project", "Refusal", "Report", "Session", "Store", "Verbs", "__version__", "agrees", "all_projects",
-    "ask_model", "batches", "blake3", "capture_commits", "clip", "common_terms", "confirm", "declared_tiers", "decode",
-    "describe", "erase", "error_signatures", "find_project", "flag", "forgotten_ids", "git", "has_person", "home",
-    "inside", "is_exploring", "is_past_decision", "journals", "lesson_from", "lessons_by_project", "list_folder",
-    "lock", "main", "model_ready", "notify", "now", "object_schema", "option", "parse_front_matter", "parse_json",
-    "parse_time", "plural", "pool_folder", "prepare_home", "read_journal", "read_json", "read_ledger", "read_lesson",
-    "read_state", "read_text", "read_transcript", "recall", "register", "remove_file", "render_front_matter",
-    "render_lesson", "run_program", "runs", "same_lesson", "say", "scrub", "search_pages", "seconds", "sections",
-    "set_setting", "setting", "sha256", "shell_commands", "short_id", "signature", "similarity", "skill_home", "slug",
-    "stamp", "standing_rules", "terms", "unique", "update_front_matter", "walk_files", "wiki_folder", "write_file",
-    "write_json",
+__all__ = [  # noqa: RUF022
+    # Errors and commands
+    "__version__", "main", "Failure", "Refusal", "describe", "say", "notify", "Command", "Verbs", "Report", "Option",
+    "option", "flag", "YES", "confirm", "has_person",
+    # Text and time
+    "clip", "slug", "plural", "unique", "batches", "scrub", "MASK", "blake3", "sha256", "now", "seconds", "parse_time",
+    "DAY", "sections", "parse_front_matter", "render_front_matter", "update_front_matter", "terms", "common_terms",
+    "similarity", "shell_commands", "runs", "is_exploring", "TOOLS", "signature", "error_signatures",
+    # Files and programs
+    "decode", "read_text", "parse_json", "read_json", "read_state", "write_file", "write_json", "remove_file",
+    "list_folder", "walk_files", "stamp", "inside", "lock", "run_program", "Ran", "git",
+    # The home and its projects
+    "home", "prepare_home", "skill_home", "pool_folder", "wiki_folder", "setting", "set_setting", "read_ledger",
+    "Project", "find_project", "all_projects", "register",
+    # Lessons
+    "Lesson", "Evidence", "KINDS", "STATES", "lesson_from", "read_lesson", "render_lesson", "short_id", "same_lesson",
+    "Store", "lessons_by_project", "erase", "ERASED", "forgotten_ids", "RETRACTED",
+    # Sessions, and learning from them
+    "HOSTS", "Session", "Entry", "read_transcript", "journals", "read_journal", "capture_commits", "standing_rules",
+    "Intake", "model_ready", "ask_model", "object_schema",
+    # Recall, and the project pack
+    "Context", "recall", "search_pages", "Hit", "PACK_FOLDER", "HOT_FILES", "HOT_FILE_BYTES", "WARM_FILES",
+    "declared_tiers", "is_past_decision",
 ]  # fmt: skip
 
 
@@ -825,7 +834,7 @@ _CODE = r"[&*(\[{][A-Za-z_][A-Za-z_.]*(?:\W|$)|[A-Za-z_]\w*(?:(?:\.|::|->)[A-Za-
 
 
 def scrub(text: str) -> str:
-    """Mask secret values, drop what stands in <private> tags, and keep the sentence around them."""
+    """Mask secret values, drop what stands in `<private>` tags, and keep the sentence around them."""
     if not text.isascii():
         text = as_bytes(text).decode()
     lowered = text.lower()
@@ -1047,7 +1056,7 @@ def stray_warning() -> str:
 
 
 def setting(key: str) -> Any:
-    """A setting's value: the default, under config.json, under the variable MEMORY_<KEY>."""
+    """A setting's value: the default, under config.json, under the variable `MEMORY_<KEY>`."""
     variable = "MEMORY_" + key.upper().replace(".", "_")
     if os.environ.get(variable):
         return _setting_value(key, os.environ[variable], variable)
@@ -6274,7 +6283,9 @@ def rule_lessons(entries: Sequence[Entry], first_new: int = 0) -> Iterator[tuple
 class Intake:
     """Takes one session's entries into its journal and through the rule pass, a turn or a batch at a time."""
 
-    def __init__(self, store: Store, session: Session, receipt: Receipt | None = None, dry_run: bool = False) -> None:
+    def __init__(
+        self, store: Store, session: Session, *, receipt: Receipt | None = None, dry_run: bool = False
+    ) -> None:
         self.store, self.session, self.dry_run = store, session, dry_run
         self.receipt = receipt or Receipt("", project=store.project.key)
 
@@ -6352,7 +6363,7 @@ class Capture:
             has_more = len(entries) >= CAPTURE_BATCH
             if entries and not intake and not session.ours:
                 store = Store(self._project_for(receipt, session, fallback), self.index)
-                intake = Intake(store, session, receipt, self.dry_run)
+                intake = Intake(store, session, receipt=receipt, dry_run=self.dry_run)
                 self.tally.sessions += store.project.is_on
             is_wanted = not session.ours and (not intake or intake.store.project.is_on)
             if intake and is_wanted:
@@ -8530,7 +8541,6 @@ def ask(question: str, default: str) -> str:
 
 
 def agrees(question: str, default: bool) -> bool:
-    """Ask the person a question of yes or no."""
     choices = "Y/n" if default else "y/N"
     answer = ask(question, choices)
     return default if answer == choices else answer.lower() in ("y", "yes")
