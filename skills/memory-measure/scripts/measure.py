@@ -22,7 +22,8 @@ from measure_words import one_line
 import memory
 from memory import DAY, Report, Verbs, flag, option
 
-SAVED_PAGE, SAVED_DASHBOARD = "dashboard.html", "dashboard.md"
+SAVED_PAGE = os.path.join(memory.skill_home("measure"), "dashboard.html")
+SAVED_DASHBOARD = os.path.join(memory.skill_home("measure"), "dashboard.md")
 PROGRESS_STEPS = 200  # of a replay, between two updates of its line
 SINCE = option("--since", "from a date on, or the last days or weeks: 30d, 4w", metavar="WHEN")
 PROJECT = option("--project", "one project, by name or folder (`.` for this one)", metavar="NAME")
@@ -67,17 +68,19 @@ def overview_of(history: History, filters: Filters, since: str, now: str) -> Ove
     return measure_report.overview(history, filters, since, now, memory.setting("measure.holdout"))
 
 
-def saved(name: str) -> str:
-    return os.path.join(memory.skill_home("measure"), name)
-
-
 @verbs.add(
     "report",
     SINCE,
     PROJECT,
     HOST,
     flag("--markdown", "print the dashboard as Markdown"),
-    option("--html", "write one offline page, and print its path; `-` prints it", nargs="?", const="", metavar="FILE"),
+    option(
+        "--html",
+        "write one offline page, and print its path; `-` prints it",
+        nargs="?",
+        const=SAVED_PAGE,
+        metavar="FILE",
+    ),
 )
 def _report(args: argparse.Namespace) -> Report | None:
     """Show the metrics and the cost, as text, Markdown or an offline page."""
@@ -94,7 +97,7 @@ def _report(args: argparse.Namespace) -> Report | None:
     if target == "-":  # as bytes, since the page declares its encoding and its policy holds hashes
         sys.stdout.buffer.write(page.encode("utf-8", "replace"))
         return None
-    if target == saved(SAVED_PAGE):
+    if target == SAVED_PAGE:
         memory.prepare_home()
     memory.write_file(target, page)
     return Report(None, target)
@@ -103,12 +106,12 @@ def _report(args: argparse.Namespace) -> Report | None:
 def page_target(args: argparse.Namespace) -> str | None:
     """Where --html sends the page: a path, or `-`."""
     given: str | None = args.html
-    if given in (None, "-"):
+    if given is None or given == "-":
         return given
-    if not given:
+    if given == SAVED_PAGE:
         if args.since or args.project or args.host:
             raise memory.Refusal("the saved page always shows everything; name a file for this one: --html FILE")
-        return saved(SAVED_PAGE)
+        return SAVED_PAGE
     path = os.path.abspath(given)
     if os.path.isdir(path) or not path.lower().endswith((".html", ".htm")):
         raise memory.Refusal(f"{path} is no name for a page; give a file that ends in .html")
@@ -170,10 +173,10 @@ def _maintain(args: argparse.Namespace) -> None:
     history = load(hooks_since=shifted(now, -WEEK))
     report = overview_of(history, Filters(), "", now)
     memory.prepare_home()
-    memory.write_file(saved(SAVED_DASHBOARD), measure_markdown.dashboard(report) + "\n", durable=False)
-    if os.path.exists(saved(SAVED_PAGE)):
+    memory.write_file(SAVED_DASHBOARD, measure_markdown.dashboard(report) + "\n", durable=False)
+    if os.path.exists(SAVED_PAGE):
         page = measure_html.page(report, measure_report.usage(history, ""))
-        memory.write_file(saved(SAVED_PAGE), page, durable=False)
+        memory.write_file(SAVED_PAGE, page, durable=False)
 
 
 if __name__ == "__main__":
