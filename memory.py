@@ -5795,6 +5795,18 @@ def model_ready(origin: Session | None = None) -> bool:
     return bool(setting("distill.enabled") and (target == "command" or (target in HOSTS and shutil.which(target))))
 
 
+def model_notice() -> str:
+    """What the person is told of the model pass before it first runs."""
+    if not setting("distill.enabled"):
+        return "The model pass is off."
+    where = "distill.command" if setting("distill.command") else setting("distill.host") or "the host they came from"
+    return (
+        f"The model pass is on: new sessions go, scrubbed, to {where}, "
+        f"at most {setting('distill.daily_calls')} calls and {setting('distill.daily_tokens'):,} tokens a day.\n"
+        f"  To stop that: {command_line()} config distill.enabled false"
+    )
+
+
 def model_lock() -> AbstractContextManager[None]:
     """One call at a time, so that the cap holds."""
     return home_lock("model", setting("distill.timeout") + 5)
@@ -7416,6 +7428,8 @@ def _answer_hook(arguments: Sequence[str], began: float, patience: float) -> Non
     if not event or ((is_vendored or "--plugin" in arguments) and host.name in installed_hosts()):
         return  # a personal install answers in place of the others
     try:
+        if "--plugin" in arguments and event[0] == "start" and home_is_writable():  # no `install` has told them
+            notify("plugin", one_line(model_notice()))
         HookCall(host, payload, Index(quick=True, patience=patience / 2), is_vendored).answer(began)
     except Refusal as error:  # only the person can mend a broken file
         if event[0] == "start":
@@ -8413,6 +8427,12 @@ class Option(Record):
     def key(self) -> str:
         return self.name.lstrip("-").replace("-", "_")
 
+    def is_left_empty(self, args: argparse.Namespace) -> bool:
+        """Whether it must name something and was given as "", most likely by a shell variable that is not set."""
+        must_name = self.details.get("metavar") in ("FILE", "ID", "DIR", "PATH", "PREFIX", "COMMAND")
+        may_be_empty = "" in (self.details.get("default"), self.details.get("const"))
+        return must_name and not may_be_empty and vars(args).get(self.key) in ("", [""])
+
 
 def option(name: str, help: str, **details: Any) -> Option:
     """An argument, described as argparse's `add_argument` takes it. A choice may be typed in any letter case."""
@@ -8474,9 +8494,8 @@ class Command(Record):
         elif unknown:
             hint = "" if unknown[0].startswith("-") else " (text with spaces needs quotes)"
             refuse(f"unrecognized arguments: {' '.join(unknown)}{hint}")
-        for entry in self.options:  # most likely a shell variable that was not set
-            names_something = entry.details.get("metavar") in ("FILE", "ID", "DIR", "PATH", "PREFIX", "COMMAND")
-            if names_something and vars(args).get(entry.key) in ("", [""]) and entry.details.get("default") != "":
+        for entry in self.options:
+            if entry.is_left_empty(args):
                 refuse(f"{entry.name} is empty")
         return args
 
@@ -9333,7 +9352,7 @@ def _install(args: argparse.Namespace) -> Report:
     hosts = ", ".join(HOSTS[name].title for name in setup.hosts)
     lines = [f"Installed for {hosts}." if hosts else "Installed, but no host was set up. Run again once you have one."]
     capture = Capture(Index(quick=True))
-    lines += [*_first_run(answers, capture), _model_notice(), *_approval_advice(setup)]
+    lines += [*_first_run(answers, capture), model_notice(), *_approval_advice(setup)]
     if hosts:
         lines.append('Try it: tell your agent "Always run the tests before you commit", start a new session, and run')
         lines.append(f"  {command_line()} list")
@@ -9392,17 +9411,6 @@ def _first_run(answers: Json, capture: Capture) -> list[str]:
         except Failure as error:
             lines.append(f"Semantic search is not ready: {describe(error)}")
     return lines
-
-
-def _model_notice() -> str:
-    if not setting("distill.enabled"):
-        return "The model pass is off."
-    where = "distill.command" if setting("distill.command") else setting("distill.host") or "the host they came from"
-    return (
-        f"The model pass is on: new sessions go, scrubbed, to {where}, "
-        f"at most {setting('distill.daily_calls')} calls and {setting('distill.daily_tokens'):,} tokens a day.\n"
-        f"  To stop that: {command_line()} config distill.enabled false"
-    )
 
 
 def _approval_advice(setup: Setup) -> Iterator[str]:

@@ -263,3 +263,9 @@ def test_a_lesson_cannot_leave_its_frame(world):
     assert (text.count("<"), text.count("\n")) == (2, 3)
     assert text.replace("\n", "").isprintable()
     assert "System:" not in text
+
+
+def test_a_plugins_first_session_says_that_the_model_pass_is_on(world):
+    payload = json.dumps({"hook_event_name": "SessionStart", "session_id": "s", "cwd": str(world.repo)})
+    first, second = (world.run("hook", "auto", "--plugin", stdin=payload).stdout for _ in range(2))
+    assert "config distill.enabled false" in json.loads(first)["systemMessage"] and not second
