@@ -3,6 +3,8 @@ VENV ?= .venv
 HOSTS_PREFIX ?= $(CURDIR)/.hosts
 HOSTS = @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0
 PYTEST = $(VENV)/bin/python -m pytest -q
+# One more than there are cores, since many tests wait for another process.
+WORKERS ?= $(shell $(PYTHON) -c "import os; print((os.cpu_count() or 1) + 1)")
 SOURCES = memory.py $(wildcard skills/*/scripts/*.py)
 
 .PHONY: demo test test-hosts test-extras test-browser test-package stress bench lint verify sums docs
@@ -14,10 +16,10 @@ verify:  ## the assertions of VERIFY.md, with the standard library only
 	$(PYTHON) memory.py verify
 
 test: $(VENV)/ready
-	$(PYTEST) -n auto
+	$(PYTEST) -n $(WORKERS)
 
 test-hosts: $(VENV)/ready $(HOSTS_PREFIX)/ready  ## the real hosts, offline against a stub; Linux and Node
-	HOSTS_PREFIX=$(HOSTS_PREFIX) $(PYTEST) -n auto -m hosts
+	HOSTS_PREFIX=$(HOSTS_PREFIX) $(PYTEST) -n $(WORKERS) -m hosts
 
 test-extras: .venv-extras/ready  ## the real embedding model, blake3 and komi-learn
 	.venv-extras/bin/python -m pytest -q -m extras
@@ -26,10 +28,10 @@ test-browser: $(VENV)/tools  ## the HTML pages in Chromium
 	$(PYTEST) -m browser
 
 test-package: $(VENV)/tools  ## the wheel, the sdist, skill validation and an MCP client
-	$(PYTEST) -n auto -m package
+	$(PYTEST) -n $(WORKERS) -m package
 
 stress: $(VENV)/ready  ## the fault and property tests, at length
-	MEMORY_TEST_STRESS=1 $(PYTEST) -n auto tests/reliability
+	MEMORY_TEST_STRESS=1 $(PYTEST) -n $(WORKERS) tests/reliability
 	$(VENV)/bin/python -m pip install -q atheris
 	$(VENV)/bin/python tests/reliability/fuzz.py
 

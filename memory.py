@@ -45,7 +45,7 @@ Each section has one job and uses only those above it. A name with a leading und
     Recall             what to give at each moment
     Search             the best hits, ungated
   Learning
-    Evidence           reinforcing a lesson, and judging it by what came of it
+    Reinforcement      adding evidence to a lesson, and judging it by what came of it
     Model              calls to a model, under the daily cap
     Standing rules     the person's instructions, found without a model
     Fixes              an error and the command that got past it, found without a model
@@ -115,7 +115,7 @@ __all__ = [  # noqa: RUF022
     "HOSTS", "Session", "Entry", "read_transcript", "journals", "read_journal", "capture_commits", "standing_rules",
     "Intake", "model_ready", "ask_model", "object_schema",
     # Recall, and the project pack
-    "Context", "recall", "search_pages", "Hit", "PACK_FOLDER", "HOT_FILES", "HOT_FILE_BYTES", "WARM_FILES",
+    "Context", "recall", "search_pages", "Hit", "PROJECT_PACK", "HOT_FILES", "HOT_FILE_BYTES", "WARM_FILES",
     "declared_tiers", "is_past_decision",
 ]  # fmt: skip
 
@@ -866,7 +866,8 @@ def _mask(match: re.Match[str]) -> str:
     """Replace the last group that matched, leaving its quotes and the punctuation that ends it."""
     group = match.lastgroup or 0
     value = match[group]
-    if MASK in value or re.match(_NOT_A_SECRET, value.strip("\\\"'")):
+    is_short = len(value) <= 200  # as references and placeholders are; their pattern is quadratic
+    if MASK in value or (is_short and re.match(_NOT_A_SECRET, value.strip("\\\"'"))):
         return match[0]
     quote = next((mark for mark in ('\\"', '"', "'") if value.startswith(mark)), "")
     closing = quote or value[len(value.rstrip(".,;)}")) :]
@@ -916,7 +917,7 @@ def _home(named: str, user_home: str | None) -> str:
 
 
 def home_lock(name: str, wait: float = LOCK_SECONDS) -> AbstractContextManager[None]:
-    """One of the home's locks. Who needs several takes them in this order: model, capture, store."""
+    """One of the home's locks. Who needs several takes them in this order: worker, model, outbox, capture, store."""
     return lock(home("locks", name), wait)
 
 
@@ -946,16 +947,22 @@ def prepare_home() -> None:
             raise Refusal(f"{home()} is a file; MEMORY_HOME must name a folder")
         os.makedirs(home(), mode=0o700, exist_ok=True)
         os.chmod(home(), 0o700)
-        found = found_in_home()
+        found = _found_in_home()
         write_json(home("format.json"), {"format": FORMAT, "found": found} if found else {"format": FORMAT})
 
 
-def found_in_home() -> list[str]:
+def _found_in_home() -> list[str]:
     """What the folder held before it became the home: the person's, which a purge must spare."""
     if saved := read_json(home("format.json")):
         return saved["found"] if isinstance(saved.get("found"), list) else []
     was_ours = os.path.isdir(home("locks")) and (is_installed() or os.path.exists(home("projects.json")))
     return [] if was_ours else [os.path.basename(path) for path in list_folder(home())]
+
+
+def persons_paths() -> list[str]:
+    """What was found in the home and is not of our kind. People write settings and lessons before we first write."""
+    found = set(map(str, _found_in_home()))
+    return [] if found <= {"config.json", "lessons", "cache", "locks"} else [home(name) for name in sorted(found)]
 
 
 def home_is_writable() -> bool:
@@ -989,6 +996,13 @@ def is_installed() -> bool:
 def installed_hosts() -> list[str]:
     hosts = read_state(home("install.json")).get("hosts")
     return sorted(hosts) if isinstance(hosts, dict) else []
+
+
+def own_command(*arguments: str) -> list[str]:
+    """How we start ourselves: as we were started, from bytecode or not, and as deaf to PYTHONPATH."""
+    from_bytecode = __name__ == "memory" and not sys.dont_write_bytecode
+    program = ["-c", BOOT, PACK] if from_bytecode else [os.path.realpath(__file__)]
+    return [sys.executable, *(["-E"] if sys.flags.ignore_environment else []), *program, *arguments]
 
 
 def command_line() -> str:
@@ -1350,7 +1364,7 @@ def _repository_marks(git_dir: str) -> tuple[str, ...]:
 
 
 def remote_marks(url: str) -> tuple[str, ...]:
-    """One spelling for the https and ssh addresses of a repository, with no user, password or port. None for a path."""
+    """One spelling for the https and ssh addresses of a repository, with no user, password or port. A path has none."""
     scheme, _, rest = url.rpartition("://")
     host, _, path = rest.partition("/" if scheme else ":")
     if len(host) < 2 or not path or "/" in host:
@@ -1406,7 +1420,7 @@ def sections(text: str, deepest: int = 3) -> list[tuple[str, str]]:
     for line in re.findall(r".*\n|.+", text):
         if mark := re.match(r" *(`{3,}(?=[^`]*$)|~{3,})", line):
             fence = mark[1] if not fence else "" if line.strip().startswith(fence) else fence
-        if not fence and re.match(rf"#{{1,{deepest}}} ", line):
+        if not fence and re.match(rf"#{{1,{deepest}}}[ \t]", line):
             found.append([])
         found[-1].append(line)
     return [(heading, "".join(lines)) for heading, *lines in found]
@@ -1719,7 +1733,7 @@ def _stem(word: str) -> str:
 # ══ Shell lines ═══════════════════════════════════════════════════════════════════════════════════════════════════════
 
 
-_SHELL_TOKEN = r"""[;&|(){}`\n]|(?:[^\s;&|()`"'\\]|\\.|"(?:[^"\\]|\\.)*"?|'[^']*'?)+"""
+_SHELL_TOKEN = r"""#[^\n]*|[;&|(){}`\n]|(?:[^\s;&|()`"'\\]|\\.|"(?:[^"\\]|\\.)*"?|'[^']*'?)+"""
 _WRAPPERS = frozenset("! command do elif else env exec if nice nohup sudo then time timeout until while xargs".split())
 _WRAPPER_OPTIONS = frozenset("-u -g -n -I -s -k -C".split())  # each takes a value
 _EXPLORING = frozenset(
@@ -1749,6 +1763,8 @@ def _commands_in(line: str, depth: int) -> list[list[str]]:
     previous = ""
     for token in re.findall(_SHELL_TOKEN, _without_heredocs(line[:MAX_SHELL_LINE].replace("\\\n", " "))):
         words = commands[-1]
+        if token[0] == "#":
+            continue
         if len(token) == 1 and token in ";&|(){}`\n" and not previous.endswith(">"):
             commands.append([])
             token = ""
@@ -1756,31 +1772,38 @@ def _commands_in(line: str, depth: int) -> list[list[str]]:
             word = token.replace('"', "").replace("'", "")
             words.append(word if words else word.rpartition("/")[2].lstrip("\\"))
             runs_script = words[0] in ("sh", "bash", "zsh") and previous.startswith("-") and previous.endswith("c")
-            if depth and (runs_script or previous == "eval"):
-                commands[-1:-1] = _commands_in(token[1:-1] if token[0] in "\"'" else token, depth - 1)
-            elif depth and token[0] == '"' and "$(" in token:
-                commands[-1:-1] = _commands_in(token.partition("$(")[2].rpartition(")")[0], depth - 1)
+            if depth and (inner := _script_in(token, is_one=runs_script or previous == "eval")):
+                commands[-1:] = [*_commands_in(inner, depth - 1), words]  # those run first
         previous = token
-    return [words for words in commands if words and not words[0].startswith("#")]
+    return list(filter(None, commands))
+
+
+def _script_in(token: str, is_one: bool) -> str:
+    """A word that `is_one` without its quotes, or else what a quoted word has the shell run."""
+    if is_one:
+        return token[1:-1] if token[0] in "\"'" else token
+    return token.partition("$(")[2].rpartition(")")[0] if token[0] == '"' else ""
 
 
 def _leads_up(token: str, previous: str) -> bool:
     """Whether a word stands before the program's name: a variable, a wrapper, or a wrapper's option."""
     assigns = "=" in token and token.partition("=")[0].isidentifier()
-    return assigns or token in _WRAPPERS or previous in _WRAPPER_OPTIONS or bool(previous and token[0] in "-0123456789")
+    is_option = previous in _WRAPPER_OPTIONS or bool(previous and token[0] in "-0123456789")
+    return assigns or is_option or token.rpartition("/bin/")[2] in _WRAPPERS
 
 
 def _without_heredocs(line: str) -> str:
     if "<<" not in line:
         return line
-    kept, closing = [], ""
-    for text in line.split("\n"):
+    kept, closing, lines = [], "", line.split("\n")
+    closings = set(map(str.strip, lines))
+    for text in lines:
         if closing:
             closing = "" if text.strip() == closing else closing
         else:
             kept.append(text)
             opening = re.search(r"""(?<!<)<<-? ?["']?([A-Za-z_]\w*)""", text)
-            closing = opening[1] if opening else ""
+            closing = opening[1] if opening and opening[1] in closings else ""  # else it was only text, or a shift
     return "\n".join(kept)
 
 
@@ -1793,9 +1816,14 @@ def runs(line: str, prefix: str) -> bool:
     return bool(wanted) and any(words[: len(wanted)] == wanted for words in shell_commands(line))
 
 
+def working_commands(line: str) -> list[list[str]]:
+    """The commands of a shell line that do more than look around."""
+    return [words for words in shell_commands(line) if _EXPLORING.isdisjoint((words[0], ":".join(words[:2])))]
+
+
 def is_exploring(line: str) -> bool:
     """Whether a shell line only looks around. Its failures are wrong guesses, and its successes fix nothing."""
-    return all(words[0] in _EXPLORING or ":".join(words[:2]) in _EXPLORING for words in shell_commands(line))
+    return not working_commands(line)
 
 
 # ══ Errors ════════════════════════════════════════════════════════════════════════════════════════════════════════════
@@ -2138,6 +2166,7 @@ def forgotten_ids() -> set[str]:
 
 TEXT_LIMITS = {"person": 8000, "agent": 4000, "command": 600}  # characters of one entry that the journal keeps
 OUR_PROMPT = "memory.py model pass"  # opens every prompt of ours, so that its transcript is never taken for a session
+UNKNOWN_ROUTE = "unknown"  # of a session that no hook told us of; `Host.route` is empty for the host's default
 UNDATED = "0"  # opens the key of a transcript's entry whose record has no time, and of no other
 _MAX_PENDING = 200  # calls without a result that are remembered: one that was interrupted never gets one
 
@@ -2278,6 +2307,10 @@ class Host:
         return os.path.join(os.environ.get(cls.relocated_by) or os.path.expanduser(f"~/.{cls.name}"), *parts)
 
     @classmethod
+    def is_present(cls) -> bool:
+        return bool(shutil.which(cls.name)) or os.path.isdir(cls.folder())
+
+    @classmethod
     def history(cls) -> list[str]:
         """Every transcript that the host has kept, oldest first."""
         patterns = (os.path.join(glob.escape(cls.folder()), pattern) for pattern in cls.transcripts)
@@ -2405,6 +2438,7 @@ class Claude(Host):
         "CLAUDE_CODE_USE_FOUNDRY", "CLAUDE_CONFIG_DIR",
     )  # fmt: skip
     login = "claude /login"
+    REJECTABLE = ("ExitPlanMode", "AskUserQuestion", "Read", "WebSearch")  # besides commands and edits
     NOT_TYPED = ("<command-", "<local-command-", "<bash-", "<task-notification>", "<system-reminder>", "[Request inter")
 
     @classmethod
@@ -2468,6 +2502,11 @@ class Claude(Host):
             elif record.get("promptSource") != "system" and not text.startswith(self.NOT_TYPED):
                 yield from self.person(text, key)
 
+    def call(self, key: str, tool: str, arguments: object) -> Entry:
+        if tool in self.REJECTABLE:
+            self.pending[key] = ["result", ""]
+        return super().call(key, tool, arguments)
+
     def _typed_meanwhile(self, attachment: Json, key: str) -> Iterator[Entry]:
         """What the person typed while the agent worked."""
         if attachment.get("type") == "queued_command" and attachment.get("commandMode", "prompt") == "prompt":
@@ -2481,7 +2520,8 @@ class Claude(Host):
         if not block.get("is_error"):
             yield self.result(key, 0, output)
             return
-        rejected = output.startswith("The user doesn't want to")  # only the host's own opening: output can say anything
+        # Only as the opening, and only of the host's own tools: what any other returns can say anything.
+        rejected = key in self.pending and output.startswith("The user doesn't want to")
         if rejected:
             self.pending.pop(key, None)
         code = re.match(r"Exit code (\d{1,3})\s*", output)
@@ -2985,9 +3025,10 @@ class Receipt(Record):
     journal: str = ""  # the file's name
     journal_size: int = 0
     distilled: int = 0  # how much of the journal a model has read
-    route: str = "unknown"  # the provider and payer of its last model pass
+    route: str = UNKNOWN_ROUTE  # the provider and payer of its last model pass
     credited: tuple[str, ...] = ()
     unfiled: Json | None = None  # keys that a killed capture may not have added to `Seen`
+    declined: bool = False  # its opening was passed over, as history that the person did not want read
     problem: str = ""
 
     @staticmethod
@@ -3010,6 +3051,12 @@ class Receipt(Record):
     @property
     def journal_path(self) -> str:
         return home("projects", self.project, "journal", self.journal)
+
+    def rewind_if_replaced(self) -> None:
+        """Start again if the transcript is not the file that was read, or no reader can go on from where it was."""
+        opening = sha256(read_part(self.transcript).partition(b"\n")[0][:200])[:16]
+        if self.offset > file_size(self.transcript) or self.opening != opening or not self.origin.host:
+            self.offset, self.session, self.opening = 0, None, opening
 
     def last_entries(self, size: int) -> list[Entry]:
         """The entries in about the last `size` bytes of the journal."""
@@ -3336,7 +3383,7 @@ def run_check(command: str, folder: str, timeout: float) -> Json:
         ran = run_program([*shell, command], cwd=folder, timeout=timeout)
     except Failure as error:
         ran = Ran(124, "", str(error))
-    output = without_colour(scrub(ran.out + ran.err)).strip()
+    output = scrub(without_colour(ran.out + ran.err)).strip()
     summary = " | ".join((error_lines(output) if ran.status else []) or output.split("\n")[-1:])
     status = ran.status if 0 <= ran.status <= 255 else min(128 + abs(ran.status), 255)
     return {"command": event_text(command), "exitCode": status, "summary": event_text(clip(summary, 400))}
@@ -3585,10 +3632,11 @@ def _is_running(pid: int) -> bool:
 
 
 PASSAGE_CHARS = 8000  # a discussion fits in one passage, and a long session's topics get one each
-PACK_FOLDER = "docs/ai"  # the project pack, in a repository
+PROJECT_PACK = "docs/ai"  # the project pack, in a repository
 HOT_FILES = ("project-card.md", "handoff.md")  # of the project pack: these reach the start block
 WARM_FILES = ("architecture.md", "runbook.md", "gotchas.md", "diagrams/README.md")  # searched, as current ADRs are
 SHELF_TYPES = {"lessons": "lesson", "journal": "journal", "commits": "commit", "wiki": "wiki", "pack": "pack"}
+NOT_PAGES = ("wiki-export", "_archives", "_templates", "daily", "history")  # folders that repeat or log the pages
 _NAMED_PATH = r"[\w./-]+(?:\w/|\.(?:py|[jt]sx?|go|rs|rb|java|c|h|cpp|sql|sh|toml|ya?ml|json))"
 _NAMED_COMMAND = r"(?i)`?([\w-]+(?: [a-z-]+)??)`? (?:needs|requires|must|fails|hangs|only works)\b"
 
@@ -3657,7 +3705,7 @@ def shelves_of(projects: Iterable[Project], *types: str) -> list[Shelf]:
             found.append(Shelf(project.folder("commits"), "commit"))
         if "wiki" in types:
             found.append(Shelf(wiki_folder(), "wiki"))
-        if "pack" in types and inside(pack := os.path.join(project.root, PACK_FOLDER), project.root):
+        if "pack" in types and inside(pack := os.path.join(project.root, PROJECT_PACK), project.root):
             found.append(Shelf(pack, "pack"))
     return list({shelf.path: shelf for shelf in found}.values())
 
@@ -3667,7 +3715,7 @@ def declared_tiers(root: str) -> dict[str, tuple[str, str]]:
     path = os.path.join(root, "AGENTS.md")
     lines = read_text(path).split("\n") if os.path.isfile(path) and inside(path, root) else []
     return {
-        name.removeprefix(PACK_FOLDER + "/").rstrip("/"): (tier[0].lower(), line)
+        name.removeprefix(PROJECT_PACK + "/").rstrip("/"): (tier[0].lower(), line)
         for line in lines
         if (tier := re.search(r"(?i)\b(?:hot|warm|cold)\b", "".join(line.split("`")[::2])))
         for name in line.split("`")[1::2]
@@ -3699,10 +3747,10 @@ def _is_showable(name: str) -> bool:
 
 def _page_names(shelf: Shelf) -> list[str]:
     """The pages of a wiki or a project pack, less those that only list, log or repeat the others."""
-    skipped = ["wiki-export", "daily", "history", *(name for name in os.listdir(shelf.path) if name[0] in "._")]
+    skipped = [*NOT_PAGES, *(name for name in os.listdir(shelf.path) if name[0] in "._")]
     names = [os.path.relpath(path, shelf.path).replace(os.sep, "/") for path in walk_files(shelf.path, skipped)]
     if shelf.type == "pack":
-        declared = declared_tiers(shelf.path[: -len(PACK_FOLDER)])
+        declared = declared_tiers(shelf.path[: -len(PROJECT_PACK)])
         warm = {*HOT_FILES, *WARM_FILES, "decisions", *(name for name, (tier, _) in declared.items() if tier != "cold")}
         names = [name for name in names if name in warm or name.partition("/")[0] in warm]
     return [name for name in names if name.rpartition("/")[2] not in ("index.md", "log.md")]
@@ -3722,7 +3770,9 @@ def read_hits(shelf: Shelf, name: str) -> Iterator[Hit]:
         yield from _passages(path)
     elif shelf.type == "commit":
         for entry, _ in read_journal(path):
-            yield Hit(f"commit:{entry.key}", "commit", entry.text.partition("\n")[0], entry.text, entry.at, entry.key)
+            subject, gap, body = entry.text.partition("\n")
+            stop = "." if gap and subject[-1:].isalnum() else ""  # on one line, it would run into the body
+            yield Hit(f"commit:{entry.key}", "commit", subject, subject + stop + gap + body, entry.at, entry.key)
     else:
         yield from _page_sections(shelf.type, path, name)
 
@@ -4806,6 +4856,7 @@ class Store:
         self.project, self.index = project, index or Index()
         self.shelves = lesson_shelves(project)
         self.own = [shelf for shelf in self.shelves if shelf.scope in OWN_SCOPES]
+        self.trusted = [shelf for shelf in self.shelves if shelf.scope != "pool"]
 
     def seen_from(self, project: Project) -> Store:
         """Another project's view, through the same open index."""
@@ -4823,10 +4874,19 @@ class Store:
 
     def lesson(self, prefix: str) -> Lesson:
         """The one lesson whose id starts with `prefix`, in this project or else in any other."""
-        hit = self.find(prefix, "lesson")
-        return read_lesson(hit.path, hit.lesson.scope if hit.lesson else "")
+        hit = self._find(prefix, "lesson") or self.find(prefix)
+        if not hit.lesson:
+            erasing = f", and `forget --session {hit.ref}` erases its session" if hit.type == "journal" else ""
+            raise Refusal(f"{short_id(hit.id)} is no lesson but part of a {hit.type}; `show` reads it{erasing}")
+        return read_lesson(hit.path, hit.lesson.scope)
 
-    def find(self, prefix: str, *types: str) -> Hit:
+    def find(self, prefix: str) -> Hit:
+        """As `lesson`, for an item of any type."""
+        if not (hit := self._find(prefix, *SHELF_TYPES.values())):
+            raise Refusal(f"no lesson has the id {clip(scrub(prefix), 80)!r}; `list` and `search` show ids")
+        return hit
+
+    def _find(self, prefix: str, *types: str) -> Hit | None:
         digits = id_digits(prefix.strip().lower())
         if digits.isalnum() and digits.isascii():
             for projects in ([self.project], all_projects()):
@@ -4836,8 +4896,7 @@ class Store:
                     raise Refusal(f"more than one id starts with {digits}; give more of it")
                 if hits:
                     return min(hits, key=lambda hit: bool(hit.lesson and hit.lesson.state != "active"))
-        what = "no lesson" if types == ("lesson",) else "nothing"
-        raise Refusal(f"{what} has the id {clip(scrub(prefix), 80)!r}; `list` and `search` show ids")
+        return None
 
     def with_ids(self, ids: Iterable[str], shelves: Sequence[Shelf] | None = None) -> list[Lesson]:
         """The lessons that have or had one of these ids."""
@@ -4880,8 +4939,7 @@ class Store:
 
     def neighbours(self, lesson: Lesson) -> list[Lesson]:
         """The lessons, in any state, that could say the same as this one or the opposite."""
-        stance, shelves = stance_of(lesson), [shelf for shelf in self.shelves if shelf.scope != "pool"]
-        queries = [lesson.text[:1000], *lesson.errors[:1]]
+        stance, shelves, queries = stance_of(lesson), self.trusted, [lesson.text[:1000], *lesson.errors[:1]]
         if stance and stance.options:
             queries.append(" ".join(name for name in rival_names() if not stance.options.isdisjoint(terms(name))))
         hits = (hit for query in queries for hit, _ in self.index.ranked(shelves, query, 30, QUICK, states=STATES))
@@ -4973,6 +5031,8 @@ class Store:
         """The fields of a lesson that has been said again."""
         lists = ("tags", "keywords", "commands", "files", "errors", "hosts", "supersedes")
         changes: Json = {name: unique(getattr(known, name) + getattr(lesson, name))[:MAX_LIST] for name in lists}
+        if not known.hosts or (not lesson.hosts and lesson.origin == "remember"):  # it holds, or now holds, for all
+            changes["hosts"] = ()
         cited = {(old.entry, old.quote) for old in known.evidence}
         fresh = [new for new in lesson.evidence if (new.entry, new.quote) not in cited]
         evidence = sorted([*known.evidence, *fresh], key=lambda item: item.at)
@@ -5164,30 +5224,37 @@ class Context:
         is_erased = not lesson.is_own and os.path.exists(tombstone(lesson.id))
         if lesson.state != "active" or lesson.is_expired or for_another_host or is_erased:
             return False
+        if lesson.scope == "pool" and self.store.with_ids([lesson.id], self.store.own):  # the person's own, come back
+            return False
         return not self._is_told(lesson.body) and not self.store.successors(lesson, self.lesson_shelves)
 
     def _is_told(self, text: str) -> bool:
-        """Whether one line of an instructions file that the host loads says the same, in the same order and sense."""
-        if not self._instructions or not (wanted := _gist(text[:2000])):
-            return False
-        for line in self._instructions:
-            rest = iter(line)
-            if ("not" in wanted or "not" not in line) and all(word in rest for word in wanted):
-                return True
-        return False
+        """Whether an instructions file that the host loads says the same: those words, in that sense, and few more."""
+        wanted = _gist(text[:2000]) if self._instructions else []
+        phrase = f" {' '.join(wanted)} "
+        return any(
+            len(wanted) <= len(said) <= 2 * len(wanted)
+            and said.count("not") == wanted.count("not")
+            and phrase in f" {' '.join(said)} "
+            for said in self._instructions
+        )
 
     @cached_property
     def _instructions(self) -> list[list[str]]:
+        """The gist of each line, and of each of its sentences."""
         lines: list[str] = []
         if self.reads_instructions:
             for path in HOSTS.get(self.host, DEFAULT_HOST).instructions(self.project.root):
                 with suppress(OSError, Refusal):
                     lines += without_comments(read_optional(path, 200_000)).split("\n")
-        return [_gist(line) for line in lines if line]
+        texts = (
+            text for line in lines for text in {line, *line.replace("; ", ". ").replace(" because ", ". ").split(". ")}
+        )
+        return list(filter(None, map(_gist, texts)))
 
 
 def _gist(text: str) -> list[str]:
-    words = bare_words(text.lower().replace("n't", " not").replace("never", "not"))
+    words = bare_words(folded(text.replace("’", "'")).lower().replace("n't", " not").replace("never", "not"))
     return [word for word in words if word not in _SAYING_NOTHING]
 
 
@@ -5280,6 +5347,7 @@ def staleness(lesson: Lesson, project: Project) -> str | None:
 
 MAX_RECALLED = 3  # items at a prompt, a tool call or an error; and pool lessons in any result
 MAX_START_LESSONS = 8  # besides preferences: more would be loosely related, which makes agents worse
+RULES_BEFORE_LESSONS = 12  # of those that follow the situation; more, and a project's lessons might not fit
 CLEAR_COVERAGE = 0.4  # of a prompt's weight, that a lesson must have: lower recalls more, and more that is wrong
 CLEAR_COSINE = 0.45  # at which meaning alone is enough
 RUNNER_UP = 0.55  # of the best lesson's score, that another needs to come along with it
@@ -5293,7 +5361,7 @@ _MAIN_BRANCHES = ("main", "master", "develop", "trunk")
 def recall(
     context: Context, moment: str, text: str = "", *, files: Sequence[str] = (), failed: bool = True
 ) -> tuple[str, list[Hit]]:
-    """What to inject at a moment, and the hits in it, which the context then counts as given. Writes nothing.
+    """What to inject at a moment, and the hits in it, which the context then counts as given. Records nothing.
 
     `text` is the prompt at `prompt`, the shell line at `tool` (an edit has `files`), and the output at `error`. Where
     a host does not say that a command `failed`, less is taken for an error. `start` needs none of them.
@@ -5327,14 +5395,15 @@ def _at_start(context: Context) -> list[Hit]:
     taken = {hit.id for hit in rules}
     lessons = islice(context.servable(hit for hit in others if hit.id not in taken), MAX_START_LESSONS)
     situation = [hit for hit in _situation(context) if hit.id not in context.shown]
-    # What comes last may not fit. So rules take a third at most before the situation, and twelve more before lessons.
+    # What comes last may not fit, so rules, which can be many, take a third at most before the situation.
     room, first = min(BUDGETS["start"] // 3, room_beside(situation, "start")), 0
     for rule in rules:
         room -= len(frame_line(rule, LESSON_BYTES).encode())
         if room <= 0:
             break
         first += 1
-    return [*rules[:first], *situation, *rules[first : first + 12], *lessons, *rules[first + 12 :]]
+    leading, rest = rules[:first], rules[first:]
+    return [*leading, *situation, *rest[:RULES_BEFORE_LESSONS], *lessons, *rest[RULES_BEFORE_LESSONS:]]
 
 
 def _near_the_work(context: Context, shelves: Sequence[Shelf]) -> list[Hit]:
@@ -5364,12 +5433,12 @@ def _situation(context: Context) -> Iterator[Hit]:
 
 def _hot_file(project: Project, name: str) -> Iterator[Hit]:
     """A hot file of the project pack without its comments and empty sections, unless nobody has filled it yet."""
-    path = os.path.join(project.root, PACK_FOLDER, name)
+    path = os.path.join(project.root, PROJECT_PACK, name)
     if os.path.isfile(path) and inside(path, project.root):
         text = scrub(without_comments(read_text(path, 200_000)))
         text = "".join(heading + body for heading, body in sections(text) if body.strip())
         if re.search(r"(?m)^(?!#|- updated)[ \t]*\S", text):
-            said, date = f"{PACK_FOLDER}/{name}: {clip(text, HOT_FILE_BYTES)}", now(os.path.getmtime(path))
+            said, date = f"{PROJECT_PACK}/{name}: {clip(text, HOT_FILE_BYTES)}", now(os.path.getmtime(path))
             yield Hit(f"pack:{checksum(text)}", "pack", name, said, date, path=path)
 
 
@@ -5600,7 +5669,7 @@ def spoken(turns: Iterable[Sequence[str]], limit: int = 1000) -> str:
     return "\n".join(f"({role}) {clip(text, limit)}" for role, _, text in turns)
 
 
-# ══ Evidence ══════════════════════════════════════════════════════════════════════════════════════════════════════════
+# ══ Reinforcement ═════════════════════════════════════════════════════════════════════════════════════════════════════
 
 
 REINFORCEMENT = 0.3  # of the distance to certainty that one more session's evidence covers
@@ -5758,7 +5827,8 @@ class Health(Record):
         if not error:
             return Health(plain=self.plain)
         retry_at = now(time.time() + min(60 * 4 ** min(self.failures, 10), MAX_BACKOFF))
-        return Health(self.failures + 1, error, retry_at, self.plain != bool(re.search(_REJECTED_OPTION, error)))
+        try_other_form = bool(re.search(_REJECTED_OPTION, error))  # either form may be the one that a host rejects
+        return Health(self.failures + 1, error, retry_at, not self.plain if try_other_form else self.plain)
 
     def save(self, target: str) -> None:
         write_json(home("model", f"{target}.json"), self.fields(), durable=False)
@@ -5919,8 +5989,6 @@ def _model_command() -> list[str]:
 
 # This and the next section are the rule pass. It prefers missing a lesson to saving junk: what it misses, a model may
 # still find. Its vocabulary is lists of phrases rather than patterns, so that a hook has little to compile.
-# The rule pass. It prefers missing a lesson to saving junk: what it misses, the model pass may still find.
-# Its vocabulary is lists of phrases rather than patterns, so that the hook at a turn's end has little to compile.
 _LEAD_IN = (
     r"(?i)^(?:(?:no(?= ?[,.!:—–-]| (?:no|use|we|i|always|never|don'?t)\b)|nope|ok|okay|yes|yeah|thanks|hey|oh|ugh|also"
     r"|and|but|so|actually|again|please|pls|wait|btw|fyi|note|important|rule|for the last time"
@@ -6154,7 +6222,7 @@ def fix_fields(failure: Entry, later: Sequence[Entry]) -> tuple[Json, int] | Non
     fix, steps = _fix_for(failure, error, later) if error else ([], 0)
     if not fix:
         return None
-    prefix, then = _command_prefix(failure.text), "`, then `"
+    prefix, then = _command_prefix(_untailed(failure)), "`, then `"
     advice = f"Run `{then.join(fix[:-1])}` first." if fix[-1] == failure.text else f"`{then.join(fix)}` worked instead."
     fields = {
         "title": clip(f"`{prefix}` fails: {error}", 80),
@@ -6169,7 +6237,7 @@ def _lasting_error(failure: Entry) -> str:
     lines = [line for line in failure.error.split("\n") if error_signatures(line)]
     if not failure.exit:  # behind a pipe, only a plain error counts
         lines = [line for line in lines if re.search(_SETUP_ERROR, line) and not re.search("(?i)warn|deprecat", line)]
-    work = _working_commands(failure.text) if lines and _is_quotable(failure.text) else []
+    work = working_commands(_untailed(failure)) if lines and _is_quotable(failure.text) else []
     if not work or work[0][0] == "git" or re.search(_LUCK, failure.error):
         return ""
     if not failure.exit and not _shared_purpose(work[0]):  # it may only have shown a log
@@ -6182,16 +6250,16 @@ def _fix_for(failure: Entry, error: str, later: Sequence[Entry]) -> tuple[list[s
 
     An edit in between may be the real fix, and a plain retry that works is luck.
     """
-    failed, is_setup_error = re.sub(PIPED_TO_TAIL, "", failure.text), bool(re.search(_SETUP_ERROR, error))
+    failed, is_setup_error = _untailed(failure), bool(re.search(_SETUP_ERROR, error))
     setup: list[str] = []
     for steps, entry in enumerate(later, 1):
-        tried = re.sub(PIPED_TO_TAIL, "", entry.text)
+        tried = _untailed(entry)
         is_retry = tried.split() == failed.split()
         if entry.exit or entry.error or entry.role not in ("command", "edit"):
             setup = [] if is_retry else setup  # those steps did not help
         elif entry.role == "edit" or re.search(_SHELL_EDIT, entry.text):
             break
-        elif is_exploring(entry.text):
+        elif is_exploring(tried):
             continue
         elif not _is_quotable(entry.text):
             break
@@ -6199,14 +6267,14 @@ def _fix_for(failure: Entry, error: str, later: Sequence[Entry]) -> tuple[list[s
             return [*setup, failure.text] if is_setup_error and 0 < len(setup) <= 2 else [], steps
         elif _is_variant(failed, tried, is_setup_error):
             return [*setup[-2:], entry.text], steps
-        elif not _SETTING_UP.isdisjoint(_leading_words(_working_commands(entry.text)[0])):
+        elif not _SETTING_UP.isdisjoint(_leading_words(working_commands(tried)[0])):
             setup.append(entry.text)
     return [], 0
 
 
 def _command_prefix(line: str) -> str:
     """The start of the commands that may fail in the same way: `pytest`, `cargo build`, `npm run lint`."""
-    program, *arguments = _working_commands(line)[0]
+    program, *arguments = working_commands(line)[0]
     if arguments[:1] in (["-m"], ["run"]):
         return " ".join([program, *arguments[:2]])
     has_no_verb = "".join(arguments).startswith("-") or program in ("pytest", "jest", "vitest")
@@ -6222,7 +6290,7 @@ def _is_variant(failed: str, worked: str, is_setup_error: bool) -> bool:
         return False
     if not dropped and all("=" in word and word[0] != "-" for word in added):
         return True  # a variable
-    old, new = _working_commands(failed)[0], _working_commands(worked)[-1]
+    old, new = working_commands(failed)[0], working_commands(worked)[-1]
     purpose = _shared_purpose(old, new)
     if not is_setup_error or {"install", "add", "show", "list"} & set(new[1:4]) - purpose:
         return False
@@ -6233,12 +6301,12 @@ def _is_variant(failed: str, worked: str, is_setup_error: bool) -> bool:
     return bool(purpose) or new[0].startswith(old[0]) or (len(old) > 1 and old[1:] == new[1 - len(old) :])
 
 
+def _untailed(entry: Entry) -> str:
+    return re.sub(PIPED_TO_TAIL, "", entry.text)
+
+
 def _is_quotable(command: str) -> bool:
     return len(command) <= 200 and "\n" not in command and MASK not in command
-
-
-def _working_commands(line: str) -> list[list[str]]:
-    return [words for words in shell_commands(line) if not is_exploring(" ".join(words))]
 
 
 def _leading_words(command: Sequence[str]) -> set[str]:
@@ -6276,6 +6344,9 @@ class Tally(Record):
             self.learned, self.lessons = self.learned + 1, (*self.lessons, lesson)
         else:
             self.reinforced += 1
+
+    def as_json(self) -> Json:
+        return {**self.fields(), "lessons": [lesson.as_json() for lesson in self.lessons]}
 
 
 def rule_lessons(entries: Sequence[Entry], first_new: int = 0) -> Iterator[tuple[Json, Entry]]:
@@ -6339,11 +6410,17 @@ class Intake:
                     self.receipt.credited += (known,)
 
 
+def decline_history() -> None:
+    """From now on, read nothing that was said before this moment unless the person asks for it."""
+    write_file(home("receipts", "since"), now())
+
+
 class Capture:
     """Reads what is new in transcripts, each from its receipt on, and counts what it finds."""
 
-    def __init__(self, index: Index, dry_run: bool = False) -> None:
+    def __init__(self, index: Index, dry_run: bool = False, is_asked: bool = False) -> None:
         self.index, self.dry_run, self.tally = index, dry_run, Tally()
+        self.since = "" if is_asked else min(read_optional(home("receipts", "since")).strip(), now())
 
     def read(self, transcript: str, fallback: Project | None = None) -> Receipt:
         """`fallback` takes a session whose folder matches no project."""
@@ -6359,19 +6436,19 @@ class Capture:
 
     def _read(self, receipt: Receipt, fallback: Project | None) -> Receipt:
         current = stamp(receipt.transcript)
+        if receipt.declined and not self.since:
+            receipt = receipt.but(declined=False, stamp="", opening="")
         if current and current == receipt.stamp and not receipt.problem:
             return receipt
         skipped = receipt.origin.skipped
-        opening = sha256(read_part(receipt.transcript).partition(b"\n")[0][:200])[:16]
-        if receipt.offset > file_size(receipt.transcript) or receipt.opening != opening or not receipt.origin.host:
-            receipt.offset, receipt.session, receipt.opening = 0, None, opening
+        receipt.rewind_if_replaced()
         session, seen, intake, has_more = receipt.origin, Seen(), None, True
         records = read_transcript(receipt.transcript, session, receipt.offset)
         if receipt.unfiled and not self.dry_run:
             seen.unsaved, receipt.unfiled = receipt.unfiled, None
             seen.save()
         while has_more:
-            entries = _next_entries(records, seen, receipt)
+            entries = _next_entries(records, seen, receipt, self.since)
             has_more = len(entries) >= CAPTURE_BATCH
             if entries and not intake and not session.ours:
                 store = Store(self._project_for(receipt, session, fallback), self.index)
@@ -6414,11 +6491,16 @@ class Capture:
         receipt.save()
 
 
-def _next_entries(records: Iterator[tuple[Session, list[Entry], int]], seen: Seen, receipt: Receipt) -> list[Entry]:
+def _next_entries(
+    records: Iterator[tuple[Session, list[Entry], int]], seen: Seen, receipt: Receipt, since: str
+) -> list[Entry]:
     """The next batch of entries that were never captured. Moves the receipt's offset past them."""
     entries: list[Entry] = []
     for _, found, offset in records:
-        entries += filter(seen.is_new, found)
+        if found and found[0].at < since:
+            receipt.declined = True
+        else:
+            entries += filter(seen.is_new, found)
         receipt.offset = offset
         if len(entries) >= CAPTURE_BATCH:
             break
@@ -6495,7 +6577,7 @@ class Job(Record):
     offset: int = 0  # in the journal
     prompts: int = 0  # since the last pass
     due: bool = False
-    route: str = ""
+    route: str = UNKNOWN_ROUTE
     attempts: int = 0
     touched: float = 0.0
 
@@ -6510,14 +6592,16 @@ class Job(Record):
     def save(self) -> None:
         write_json(self.path_for(self.transcript), self.fields(), durable=False)
 
+    def may_go_to(self, target: str) -> bool:
+        """Only with the provider and payer that the session had, unless the person has chosen a model."""
+        return target == "command" or bool(setting("distill.host")) or HOSTS[target].route() == self.route
+
     def is_ready(self, target: str) -> bool:
-        """Whether it may go unasked: it is due, no back-off is on, and we run with the provider and payer it had."""
+        """Whether it may go unasked: it is due, and no back-off is on."""
         is_suspect = self.attempts > FAILURES_BEFORE_NOTICE  # its own fault, then, must not eat the others' calls
         if Health.of(target).is_backing_off or (is_suspect and file_age(self.path_for(self.transcript)) < MAX_BACKOFF):
             return False
-        is_chosen = target == "command" or bool(setting("distill.host"))
-        is_over = self.due or abs(time.time() - self.touched) > IDLE_SECONDS
-        return is_over and (is_chosen or HOSTS[target].route() == self.route)
+        return self.due or abs(time.time() - self.touched) > IDLE_SECONDS
 
 
 def queued_jobs() -> list[Job]:
@@ -6581,8 +6665,8 @@ def _as_shown(entry: Entry) -> str:
 def _nearest_lessons(store: Store, entries: Sequence[Entry]) -> list[Lesson]:
     """Those that a session may repeat or overturn, less the rule pass's drafts from these very entries."""
     queries = filter(None, (entry.text if entry.role == "person" else entry.error for entry in entries))
-    shelves, keys = [shelf for shelf in store.shelves if shelf.scope != "pool"], {entry.key for entry in entries}
-    hits = [hit for query in islice(queries, 40) for hit, _ in store.index.ranked(shelves, query, 3, QUICK)]
+    keys = {entry.key for entry in entries}
+    hits = [hit for query in islice(queries, 40) for hit, _ in store.index.ranked(store.trusted, query, 3, QUICK)]
     found = {lesson.id: lesson for lesson in lessons_in(sorted(hits, key=lambda hit: -hit.score))}
     return [x for x in found.values() if x.origin != "rule" or any(e.entry not in keys for e in x.evidence)][:15]
 
@@ -6601,6 +6685,8 @@ def checked_proposal(proposal: Any, entries: Sequence[Entry], store: Store) -> t
     is_standing = lesson.scope == "personal" or any(known.kind == "preference" for known in [lesson, *confirmed])
     if entry.role != "person" and (is_standing or any(old.from_person or old.pinned for old in replaced)):
         raise Refusal("only the person's own words can make or replace a standing rule")
+    if is_standing and not all(address in entry.text for address in re.findall(r"://[\w.-]*\w", lesson.text)):
+        raise Refusal("a standing rule can name only addresses that the person did")
     fields.update(
         quote=given["evidence"].strip(),
         files=list(filter(is_relative, map(store.project.relative, lesson.files))),
@@ -6706,8 +6792,8 @@ def model_pass(jobs: Sequence[Job], tally: Tally, index: Index, asked: bool) -> 
 def _send_chunk(transcript: str, origin: Session, tally: Tally, index: Index, asked: bool) -> bool:
     """Send a session's next chunk, and say whether more waits. The job is read under the lock, so none goes twice."""
     with model_lock():
-        job = Job.of(transcript)
-        if not job or not (asked or job.is_ready(model_target(origin))):
+        job, target = Job.of(transcript), model_target(origin)
+        if not job or not job.may_go_to(target) or not (asked or job.is_ready(target)):
             return False
         chunk, proposals = Chunk(job, index), []
         try:
@@ -6736,6 +6822,13 @@ class Guard(Record):
     project: str  # empty for every project
     path: str  # of its lesson
 
+    @property
+    def holds(self) -> bool:
+        """Until the person has said otherwise. Feedback that archives its lesson may be an agent's, and is not that."""
+        with suppress(OSError, Refusal):
+            return not inside(self.path, home()) or read_lesson(self.path).state != "superseded"
+        return True
+
 
 def read_guards() -> list[Guard]:
     saved = read_json(home("guards.json")).get("guards", [])
@@ -6759,13 +6852,8 @@ def set_guard(project: Project, lesson: Lesson, prefix: str | None) -> None:
 
 def guard_against(project: Project, command: str) -> Guard | None:
     """The guard that refuses a shell line. It needs no index, so it holds even when recall cannot work."""
-    for guard in read_guards():
-        if guard.project in ("", project.key) and runs(command, guard.prefix):
-            with suppress(OSError, Refusal):
-                if inside(guard.path, home()) and read_lesson(guard.path).state != "active":
-                    continue  # the person has since said otherwise
-            return guard
-    return None
+    here = (guard for guard in read_guards() if guard.project in ("", project.key))
+    return next((guard for guard in here if runs(command, guard.prefix) and guard.holds), None)
 
 
 # ══ Curate ════════════════════════════════════════════════════════════════════════════════════════════════════════════
@@ -6855,6 +6943,8 @@ def _clusters(store: Store, shelf: Shelf, lessons: Sequence[Lesson]) -> Iterator
 
 def _look_alike(one: Lesson, other: Lesson) -> bool:
     comparable = (one.kind == "preference") == (other.kind == "preference")
+    if (one.expires, one.hosts) != (other.expires, other.hosts):  # one lesson could not stand for both
+        return False
     return same_lesson(one, other) or (comparable and similarity(one.text, other.text) >= CLUSTER_SIMILARITY)
 
 
@@ -6872,7 +6962,8 @@ def _umbrella(store: Store, cluster: Sequence[Lesson]) -> Lesson | None:
         write_file(_asked_path(cluster), "", durable=False)
         title, body = answer["title"], answer["body"]
         if answer["merge"] is True and 0 < len(body) <= MAX_PROPOSED_CHARS and all(found in body for found in exact):
-            kept = {name: getattr(cluster[0], name) for name in ("kind", "scope", "created", "confidence", "fix")}
+            names = ("kind", "scope", "created", "expires", "hosts", "confidence", "fix")
+            kept = {name: getattr(cluster[0], name) for name in names}
             umbrella = lesson_from({**kept, "title": title, "body": body, "origin": "curate", "actor": "model"})
             if not store.with_ids([umbrella.id]):
                 return _merge(store, store.write(umbrella), cluster)
@@ -6934,7 +7025,7 @@ def erase(store: Store, lessons: Sequence[Lesson], said: Sequence[str] = (), doo
         ids = {known for lesson in lessons for known in lesson.ids}
         merged = {known for lesson in lessons for known in lesson.parents}
         gone = [*lessons, *(x for x in others if x.id in ids or (x.id in merged and x.state == "archived"))]
-        words = unique(text for x in gone for text in (x.body, x.title, *(evidence.quote for evidence in x.evidence)))
+        words = unique(chain.from_iterable(map(_telling_texts, gone)))
         removed = {*(lesson.path for lesson in gone), *doomed}
         others = [lesson for lesson in others if lesson.path not in removed]
         for lesson in others:
@@ -6952,6 +7043,12 @@ def erase(store: Store, lessons: Sequence[Lesson], said: Sequence[str] = (), doo
             remove_file(path)
         store.index.discard()  # a reader may have filled it meanwhile
     return [lesson.id for lesson in others if _blanked(lesson.text, words) != lesson.text]
+
+
+def _telling_texts(lesson: Lesson) -> list[str]:
+    """A title such as "Database" gives nothing away, and stands in many places that have nothing to do with it."""
+    is_label = len(lesson.title.split()) < 3 and len(lesson.title.encode()) < 25
+    return [lesson.body, *([] if is_label else [lesson.title]), *(evidence.quote for evidence in lesson.evidence)]
 
 
 def find_session(store: Store, prefix: str) -> str:
@@ -7011,13 +7108,16 @@ def _remove_for_good(store: Store, lesson: Lesson) -> None:
 
 
 def _files_with_text(project: Project, spared: Collection[str]) -> Iterator[str]:
-    """Our files that may repeat what was said: not settings, the pack, backups, or what others have signed."""
-    not_ours = tuple(home(name, "") for name in ("pack", "bin", "backups", "pool"))
+    """Our files that may repeat what was said: not settings, the pack, backups, ids, or what others have signed."""
+    not_ours = [*map(home, ("pack", "bin", "backups", "pool", "ledger")), *persons_paths()]
+    prefixes = tuple(os.path.join(path, "") for path in not_ours if path not in map(home, ("projects", "wiki")))
     in_repository = [project.shared("project")] if setting("store.repository") else []
-    for folder in [home(), *outboxes(), *in_repository]:
+    for folder in [home(), *filter(is_private, outboxes()), *in_repository]:
         for path in walk_files(folder, (".git",)):
             is_setting = os.path.dirname(path) == home() and path.endswith(".json")
-            if path.endswith(_TEXT_FILES) and not (is_setting or path.startswith(not_ours) or path in spared):
+            if path.endswith(_TEXT_FILES) and not (
+                is_setting or (path + os.sep).startswith(prefixes) or path in spared
+            ):
                 yield path
 
 
@@ -7136,8 +7236,8 @@ def maintain_skills(project: Project) -> list[str]:
     failures = []
     for name, (folder, _) in SKILLS.items():
         if os.path.isdir(skill_home(name)) and os.path.isdir(os.path.join(PACK, "skills", folder)):
-            argv = [sys.executable, os.path.realpath(__file__), name, "maintain"]
-            ran = run_program(argv, cwd=project.root if os.path.isdir(project.root) else home(), timeout=1800)
+            place = project.root if os.path.isdir(project.root) else home()
+            ran = run_program(own_command(name, "maintain"), cwd=place, timeout=1800)
             if ran.status:
                 failure = Failure(f"`{name} maintain` failed: {ran.err[-300:]}")
                 log_error("skills", failure)
@@ -7164,7 +7264,7 @@ def post(action: str, project: Project, **details: object) -> str:
 
 
 def collect_outbox(index: Index) -> None:
-    """Carry out the writes that agents have left. They are data from an agent, checked as such, and run nothing."""
+    """Carry out the writes that agents have left. They are an agent's data, and cannot name a program to run."""
     for folder in filter(is_private, outboxes()):
         prepare_home()
         with home_lock("outbox", 0):
@@ -7175,6 +7275,9 @@ def collect_outbox(index: Index) -> None:
                     _carry_out(read_json(path), index)
                 except (Refusal, KeyError, TypeError, AttributeError) as error:
                     log_error("outbox", Refusal(f"{path} is dropped: {describe(error)}"))
+                except OSError as error:  # which may pass, so the write waits
+                    log_error("outbox", error)
+                    continue
                 remove_file(path)
             with suppress(OSError):
                 os.rmdir(folder)
@@ -7207,7 +7310,7 @@ class LiveTranscript(Record):
     """A hook's note that a transcript is growing. If its host dies without another hook, the next start finds this."""
 
     transcript: str
-    route: str = ""
+    route: str = UNKNOWN_ROUTE
     start: int | None = None  # where in the journal the new part begins, which it no longer tells once captured
 
 
@@ -7222,25 +7325,30 @@ def drain_captures(index: Index) -> None:
 
     With a deadline, large ones are left for the worker. So is every note, since a host's file can lag behind its hook.
     """
-    is_hurried = index.deadline.is_set
     for path in list_folder(home("queue", "capture"), ".json"):
-        live = LiveTranscript.restored(read_state(path))
-        if not live or not os.path.isfile(live.transcript):
-            remove_file(path)
-            continue
-        receipt = Receipt.of(live.transcript)
-        if is_hurried and (index.deadline.has_passed or file_size(live.transcript) - receipt.offset > INLINE_BYTES):
-            continue
-        if live.start is None:
-            live.start = _journal_end(receipt)
-            write_json(path, live.fields(), durable=False)
-        try:
-            _capture_live(live, index, ended=path.endswith("-end.json"))
-        except (Refusal, PermissionError) as error:
-            log_error("capture", error)
-            notify("capture", "A transcript could not be read, so its session was not remembered. Run `doctor`.")
-        if not is_hurried:
-            remove_file(path)
+        attempt(_capture_noted, path, index)
+
+
+def _capture_noted(path: str, index: Index) -> None:
+    live, is_hurried = LiveTranscript.restored(read_state(path)), index.deadline.is_set
+    if not live or not os.path.isfile(live.transcript):
+        remove_file(path)
+        return
+    receipt = Receipt.of(live.transcript)
+    if is_hurried and (index.deadline.has_passed or file_size(live.transcript) - receipt.offset > INLINE_BYTES):
+        return
+    if live.start is None:
+        live.start = _journal_end(receipt)
+        write_json(path, live.fields(), durable=False)
+    try:
+        _capture_live(live, index, ended=path.endswith("-end.json"))
+    except Busy:
+        return
+    except (Refusal, PermissionError) as error:
+        log_error("capture", error)
+        notify("capture", "A transcript could not be read, so its session was not remembered. Run `doctor`.")
+    if not is_hurried:
+        remove_file(path)
 
 
 def _journal_end(receipt: Receipt) -> int:
@@ -7257,9 +7365,7 @@ def wake_worker(project: Project) -> None:
     """Ask for background work on a project. A worker that is running will see the request; otherwise one is started."""
     write_json(home("queue", "projects", f"{project.key}.json"), {"root": project.root}, durable=False)
     if not _worker_is_running(patience=0):
-        from_bytecode = __name__ == "memory" and not sys.dont_write_bytecode  # as we were loaded: compiling costs more
-        program = ["-c", BOOT, PACK] if from_bytecode else [os.path.realpath(__file__)]
-        start_detached([sys.executable, *program, "worker"])
+        start_detached(own_command("worker"))
 
 
 def _worker_is_running(patience: float) -> bool:
@@ -7297,12 +7403,14 @@ def work() -> None:
                     attempt(_work_on, root)
 
 
-def attempt(job: Callable[..., object], *arguments: object) -> None:
+def attempt(job: Callable[..., object], *arguments: object) -> bool:
     """The one place that catches everything: no job's failure may stop the next, or fail a session."""
     try:
         job(*arguments)
     except Exception as error:
         log_error(job.__name__.strip("_").replace("_", " "), error)
+        return False
+    return True
 
 
 def _work_on(root: str) -> None:
@@ -7345,16 +7453,21 @@ def mark_caught_up(at: float) -> None:
 def _catch_up(index: Index) -> None:
     """Capture what the hosts have written since we last looked and no hook told us of."""
     marker, began, wired = home("chores", "caught-up"), time.time(), installed_hosts() or HOSTS
-    since = os.path.getmtime(marker) if os.path.exists(marker) else began - DAY
+    since, done = os.path.getmtime(marker) if os.path.exists(marker) else began - DAY, []
     for transcript in (path for name, host in HOSTS.items() if name in wired for path in host.history()):
-        with suppress(Refusal, FileNotFoundError):  # a refusal is on the receipt, for `doctor`
-            if os.path.getmtime(transcript) < since - 2:  # some file systems keep times to two seconds
-                continue
-            receipt = Receipt.of(transcript)
-            if stamp(transcript) != receipt.stamp and _is_ours_to_read(receipt):
-                route = (Job.of(transcript) or receipt).route
-                _capture_live(LiveTranscript(transcript, route, _journal_end(receipt)), index, ended=False)
-    mark_caught_up(began)
+        with suppress(FileNotFoundError):
+            if os.path.getmtime(transcript) >= since - 2:  # some file systems keep times to two seconds
+                done.append(attempt(_capture_unnoted, transcript, index))
+    if all(done):  # else the next round tries again
+        mark_caught_up(began)
+
+
+def _capture_unnoted(transcript: str, index: Index) -> None:
+    receipt = Receipt.of(transcript)
+    with suppress(Refusal, FileNotFoundError):  # a refusal is on the receipt, for `doctor`
+        if stamp(transcript) != receipt.stamp and _is_ours_to_read(receipt):
+            route = (Job.of(transcript) or receipt).route
+            _capture_live(LiveTranscript(transcript, route, _journal_end(receipt)), index, ended=False)
 
 
 def _is_ours_to_read(receipt: Receipt) -> bool:
@@ -7488,13 +7601,14 @@ class HookCall:
         with suppress(Busy):
             collect_outbox(self.index)
         if self.moment in ("start", "turn", "end"):
-            with suppress(Busy):
-                drain_captures(self.index)
+            drain_captures(self.index)
 
     def _has_work(self) -> bool:
         """Whether to wake the worker. Sessions that a script starts in a burst need not each pay for an idle round."""
-        if self.index.is_behind or self.moment != "start":
-            return self.index.is_behind or self.moment in ("turn", "end")
+        if self.index.is_behind:
+            return True
+        if self.moment != "start":
+            return self.moment in ("turn", "end")
         watched = (os.path.dirname(self.transcript), os.path.join(self.project.git_dir, "index"), self.project.folder())
         state, path = " ".join([now()[:16], *map(stamp, watched)]), home("chores", f"start-{self.project.key}")
         is_queued = list_folder(home("queue", "capture")) or list_folder(home("queue", "model"))
@@ -7709,11 +7823,16 @@ class SettingsFile(HostFile):
         """Remove a handler, and each level around it that is then empty and holds no comment."""
         self._remove("hooks", event, position, "hooks", number)
         group: tuple[str | int, ...] = ("hooks", event, position)
-        for emptied, holder in (((*group, "hooks"), group), (group[:2], group[:2]), (group[:1], group[:1])):
-            opening, _, closing = self._members(emptied)
-            if self.text[opening + 1 : closing].strip():
-                return
-            self._remove(*holder)
+        if self._is_empty(*group, "hooks"):
+            self._remove(*group)
+            for keys in (group[:2], group[:1]):
+                if not self._is_empty(*keys):
+                    break
+                self._remove(*keys)
+
+    def _is_empty(self, *keys: str | int) -> bool:
+        opening, _, closing = self._members(keys)
+        return not self.text[opening + 1 : closing].strip()
 
     def _members(self, keys: Sequence[str | int]) -> tuple[int, list[Member], int]:
         """The opening bracket, the members and the closing bracket of the object or array at `keys`."""
@@ -7883,7 +8002,7 @@ class Setup:
         saved = InstallReceipt.restored(read_state(receipt_path)) or InstallReceipt()
         self.python, self.folders, self.hashes = saved.python, set(saved.folders), saved.files or {}
         self.hosts = {
-            name: self._recalled(HOSTS[name], at) for name, at in (saved.hosts or {}).items() if name in HOSTS
+            name: self._saved_places(HOSTS[name], at) for name, at in (saved.hosts or {}).items() if name in HOSTS
         }
         self.originals = {path: Original.restored(row) or Original() for path, row in (saved.originals or {}).items()}
         self.route = "upgrade" if self.hashes else "migrate" if list_folder(pack) else "fresh"
@@ -7897,7 +8016,7 @@ class Setup:
         """Where a host, started from this environment, reads its hooks, skills and rules."""
         return Places(*(path and os.path.abspath(path) for path in host.places().fields().values()))
 
-    def _recalled(self, host: type[Host], saved: object) -> list[Places]:
+    def _saved_places(self, host: type[Host], saved: object) -> list[Places]:
         """The places that earlier installs have set up. A person with two profiles of a host has two."""
         recorded = filter(None, map(Places.restored, saved if isinstance(saved, list) else ()))
         return [places for places in recorded if os.path.isdir(os.path.dirname(places.hooks))]
@@ -8115,7 +8234,7 @@ class VendoredSetup(Setup):
         relative = (f".{host.name}/{host.hooks_file}", host.skills_folder, host.subfolder_rules)
         return Places(*(path and os.path.join(self.root, *path.split("/")) for path in relative))
 
-    def _recalled(self, host: type[Host], saved: object) -> list[Places]:
+    def _saved_places(self, host: type[Host], saved: object) -> list[Places]:
         return [self.places(host)]
 
     def _hook_command(self, host: type[Host]) -> str:
@@ -8158,9 +8277,8 @@ def _remove_empty(folders: Iterable[str]) -> None:
 
 def purged_paths() -> list[str]:
     """What a purge deletes. An adopted vault stays, as does whatever a folder held before it became the home."""
-    theirs = set(map(str, found_in_home()))
-    names = [name for name in HOME_ENTRIES if name not in theirs or theirs.issubset(HOME_ENTRIES)]
-    paths = [*map(home, names), *filter(is_private, outboxes())]
+    theirs = persons_paths()
+    paths = [*(path for path in map(home, HOME_ENTRIES) if path not in theirs), *filter(is_private, outboxes())]
     return [path for path in paths if not (setting("wiki.path") and inside(wiki_folder(), path))]
 
 
@@ -8259,7 +8377,8 @@ def _diagnose_hosts(project: Project) -> Iterator[Finding]:
             if setup.hosts and not os.path.exists(needed):
                 yield Finding("launcher", False, f"the hooks need {needed}, which has moved or gone", again)
         for name, wired in setup.hosts.items():
-            yield from (_diagnose_hooks(HOSTS[name], at.hooks, setup, fired.get(name, ""), again) for at in wired)
+            if HOSTS[name].is_present() or name in installed_hosts():  # a vendored pack is wired for every host
+                yield from (_diagnose_hooks(HOSTS[name], at.hooks, setup, fired.get(name, ""), again) for at in wired)
 
 
 def _diagnose_hooks(host: type[Host], path: str, setup: Setup, fired: str, again: str) -> Finding:
@@ -8759,10 +8878,8 @@ def _search(args: argparse.Namespace) -> Report | None:
     places = vars(args)["in"] or (["lessons"] if is_filtered else SHELF_TYPES)
     if is_filtered and set(places) != {"lessons"}:
         raise Refusal("--kind and --min-confidence go only with --in lessons")
-    shelves, deep = (
-        _chosen_shelves(args, store, *map(SHELF_TYPES.__getitem__, places)),
-        args.deep and semantic_is_ready(),
-    )
+    shelves = _chosen_shelves(args, store, *(SHELF_TYPES[place] for place in places))
+    deep = args.deep and semantic_is_ready()
     if deep and home_is_writable():
         embed_lessons(store.index, shelves)
     elif args.deep and not deep:
@@ -8794,6 +8911,8 @@ def _caution(lesson: Lesson | None, project: Project) -> str:
 def _recall(args: argparse.Namespace) -> Report | None:
     """Show exactly what a hook would inject. Records nothing."""
     context = Context(current_store(), args.host or "")
+    if not context.project.is_on:
+        say("memory: this project is switched off, so nothing is recalled; `on` switches it back on")
 
     def answer(prompt: str) -> Report:
         context.shown.clear()
@@ -8810,19 +8929,22 @@ def _list(args: argparse.Namespace) -> Report:
     shelves, states = _chosen_shelves(args, store, "lesson"), STATES if args.state == "all" else [args.state]
     lessons = [lesson for lesson in store.index.lessons(shelves, states) if _passes(args, lesson)]
     name_problems(store.index, shelves)
-    return Report([lesson.as_json() for lesson in lessons], "\n".join(map(summary, lessons)) or "No lessons yet.")
+    elsewhere = not args.all_projects and any(project.key != store.project.key for project in all_projects())
+    empty = "No lessons here; `list --all-projects` looks in the others." if elsewhere else "No lessons yet."
+    return Report([lesson.as_json() for lesson in lessons], "\n".join(map(summary, lessons)) or empty)
 
 
 @command("show", option("id", "the id of a lesson or of any other hit, or any unique start of it"))
 def _show(args: argparse.Namespace) -> Report:
     """Read a lesson, a past discussion or a commit message in full."""
-    hit = current_store().find(args.id, *SHELF_TYPES.values())
+    hit = current_store().find(args.id)
     if not (lesson := hit.lesson):
         hit = hit.but(text=spoken(hit.turns, 10_000) or hit.text)
         return Report(hit.as_json(), f"{hit.type}, {hit.date[:10]}, {hit.path}\n\n{hit.text}")
     about = f"{lesson.kind}, {lesson.scope}, {lesson.state}, confidence {lesson.confidence:g}"
     lines = [f"{short_id(lesson.id)}  {lesson.title}", f"{about}, by {lesson.actor}, {lesson.updated[:10]}"]
-    lists = {name: getattr(lesson, name) for name in ("commands", "files", "errors", "tags")}
+    lists = {"before commands": lesson.commands, "before edits to": lesson.files, "after errors": lesson.errors}
+    lists = {**{f"recalled {when}": items for when, items in lists.items()}, "tags": lesson.tags}
     lines += [f"{name}: {', '.join(items)}" for name, items in lists.items() if items]
     return Report(lesson.as_json(), "\n".join([*lines, lesson.path, "", lesson.body]))
 
@@ -8842,7 +8964,8 @@ def _why(args: argparse.Namespace) -> Report:
     lines += ["", f"Recalled {plural(uses.count('inject'), 'time')}; helped {lesson.helped}, failed {lesson.failed}."]
     if len(history) > 1:
         lines += ["", "History:", *(f"  {member.updated[:10]}  {summary(member)}" for member in history)]
-    lines += [f"Disputed by {summary(rival)}" for rival in store.rivals(lesson)]
+    if lesson.state == "active":
+        lines += [f"Disputed by {summary(rival)}" for rival in store.rivals(lesson)]
     data = {**lesson.as_json(), "history": [member.as_json() for member in history]}
     return Report({**data, "recalled": uses.count("inject"), "refused": uses.count("guard")}, "\n".join(lines))
 
@@ -8900,7 +9023,8 @@ def _status(args: argparse.Namespace) -> Report:
         "Journal": plural(data["sessions"], "session"),
         "Model": f"{spend if data['model'] else 'switched off'}; {plural(data['backlog'], 'session')} in the backlog",
         "Hosts": ", ".join(data["hosts"]) or "no personal install",
-        "Home": f"{home()}: {', '.join(known.name for known in projects[:20]) or 'no projects yet'}",
+        "Home": home(),
+        "Projects": ", ".join(known.name for known in projects[:20]) or "none yet",
     }
     if disputed:
         rows["Disputed"] = f"{', '.join(map(short_id, disputed))}: `curate --dry-run` shows them"
@@ -8938,14 +9062,32 @@ def _remember(args: argparse.Namespace) -> Report:
     project, index = find_project(), Index(quick=True)
     lesson = _typed_lesson(args, Store(project, index))
     if home_is_writable():
-        lesson, is_new = Store(register(project), index).add(lesson)
-        replaced = f"It replaces {', '.join(map(short_id, lesson.supersedes))}." if lesson.supersedes else ""
-        return _reported("Remembered" if is_new else "Already known as", lesson, replaced, new=is_new)
+        store = Store(register(project), index)
+        lesson, is_new = store.add(lesson)
+        return _reported("Remembered" if is_new else "Already known as", lesson, _standing(store, lesson), new=is_new)
     if lesson.scope == "team":
         lesson = write_lesson(with_file_states(lesson, project), lesson_folder(project, "team"))
         return _reported("Remembered", lesson, new=True)
     lesson = lesson.but(path=post("remember", project, lesson=lesson.as_json()))
-    return _reported("The home is read-only here, so the next hook will save", lesson, queued=True)
+    return _reported("The home is read-only here, so the next hook will save", lesson, new=None, queued=True)
+
+
+def _standing(store: Store, lesson: Lesson) -> str:
+    """What has to be said of a lesson that was just saved."""
+    lines = [f"It replaces {', '.join(map(short_id, lesson.supersedes))}."] if lesson.supersedes else []
+    for rival in store.rivals(lesson):
+        known = short_id(rival.id)
+        lines.append(f"It disagrees with {known}: {clip(one_line(rival.text), 200)}")
+        lines.append(f"If the user has changed their mind, run this again with `--supersedes {known}`.")
+    if not store.project.is_on:
+        lines.append("Memory is off for this project, so nothing is recalled here until `on`.")
+    return "\n".join(lines)
+
+
+def _replaceable(lesson: Lesson) -> Lesson:
+    if not has_person() and (lesson.pinned or any(guard.id in lesson.ids for guard in read_guards())):
+        raise Refusal(f"the person has pinned or guarded {short_id(lesson.id)}, so it is theirs to replace or release")
+    return lesson
 
 
 def _typed_lesson(args: argparse.Namespace, store: Store) -> Lesson:
@@ -8955,7 +9097,7 @@ def _typed_lesson(args: argparse.Namespace, store: Store) -> Lesson:
         "body": text, "title": args.title if text.strip() else "", "scope": args.scope, "files": files,
         "kind": args.kind or ("preference" if text.lower().startswith(_PREFERENCE_OPENINGS) else "fact"),
         "commands": args.command, "errors": args.error, "tags": args.tag, "hosts": args.host, "expires": args.expires,
-        "supersedes": [store.lesson(known).id for known in args.supersedes or ()], "origin": "remember",
+        "supersedes": [_replaceable(store.lesson(known)).id for known in args.supersedes or ()], "origin": "remember",
     }  # fmt: skip
     lesson = lesson_from({**fields, "actor": "human", "confidence": 0.9} if has_person() else fields)
     if MASK in lesson.text and MASK not in text:
@@ -8981,6 +9123,8 @@ def _typed_lesson(args: argparse.Namespace, store: Store) -> Lesson:
 def _import(args: argparse.Namespace) -> Report:
     """Add lessons from a file. If any line is refused, none is added."""
     text = read_exactly(args.file, MAX_IMPORT_BYTES)
+    if args.file.lower().endswith(".md"):
+        raise Refusal("import reads JSON; for notes, use `import --from markdown FILE`")
     text = f"[{text}]" if re.match(r"\s*\{.*(?<![}\s])[ \t]*\n", text) else text  # one object over many lines
     is_array = text.lstrip().startswith("[")
     lessons, defaults = [], {"origin": "import", "actor": "human" if has_person() else "agent"}
@@ -9052,6 +9196,8 @@ def _record(args: argparse.Namespace) -> Report:
         outcome = {"status": "degraded", "eventId": event["eventId"], "memory": delivery, "receipt": path}
     if args.check:
         outcome["verification"] = event["verification"]
+        for check in (check for check in event["verification"] if check["exitCode"]):
+            say(f"memory: `{check['command']}` exited {check['exitCode']}, so the work is not recorded as complete")
     return Report(outcome, json.dumps(outcome))
 
 
@@ -9102,6 +9248,8 @@ def _share(args: argparse.Namespace) -> Report:
     store = current_store()
     lesson = store.lesson(args.id)
     shared = share(store, lesson)
+    if lesson.pinned:
+        say("memory: a team lesson cannot be pinned, so this one no longer is")
     if lesson.scope == "personal":
         say("memory: it now holds in this repository only; `remember --scope personal` keeps it for your others too")
     advice = f"Read {store.project.relative(shared.path)}, then commit it."
@@ -9131,9 +9279,9 @@ def _guard(args: argparse.Namespace) -> Report:
         elif re.search(r"\w\*| \* ", prefix):
             raise Refusal("a prefix is whole words and no pattern: `git push` covers all that follows them")
         else:
-            confirm(f"Refuse `{prefix}`, because: {clip(lesson.text, 300)}", args.yes)
+            confirm(f"{clip(lesson.text, 300)}\nRefuse `{prefix}` with that as the reason?", args.yes)
         set_guard(register(store.project), lesson, None if args.off else prefix)
-    guards = read_guards()
+    guards = [guard for guard in read_guards() if guard.holds]
     lines = (f"{short_id(x.id)}  refuses `{x.prefix}` in {x.project or 'every project'}" for x in guards)
     return Report([guard.fields() for guard in guards], "\n".join(lines) or "No guards.")
 
@@ -9161,10 +9309,16 @@ def _forget(args: argparse.Namespace) -> Report:
     store = current_store()
     if args.session:
         session = find_session(store, args.session)
-        return _erased(store, session, *erase_session(store, session))
+        with model_lock():  # or a call that is under way would bring its words back
+            lessons, holders = erase_session(store, session)
+        return _erased(store, session, lessons, holders)
     lesson = store.lesson(args.id)
     if args.hard:
-        return _erased(store, None, [lesson], erase(store, [lesson]))
+        with model_lock():
+            holders = erase(store, [lesson])
+        return _erased(store, None, [lesson], holders)
+    if any(guard.id in lesson.ids for guard in read_guards()):
+        say("memory: its guards are lifted too, and `restore` does not bring those back")
     forget(store, lesson)
     sharing = "Commit the retraction to share it. " if lesson.scope == "team" else ""
     advice = f"{sharing}`restore {short_id(lesson.id)}` brings it back."
@@ -9197,7 +9351,12 @@ RECENT_DAYS = 3  # an older session is history, which gets the rule pass only un
 
 @command(
     "distill",
-    option("transcripts", "read these, whatever their age; by default the last days'", nargs="*", metavar="TRANSCRIPT"),
+    option(
+        "transcripts",
+        f"read these, whatever their age; by default those of the last {RECENT_DAYS} days",
+        nargs="*",
+        metavar="TRANSCRIPT",
+    ),
     flag("--all", "every host's history, and this repository's git log"),
     flag("--no-model", "the rule pass only"),
     flag("--history", "let the model read old sessions too, within the daily cap"),
@@ -9209,13 +9368,14 @@ def _distill(args: argparse.Namespace) -> Report:
     """Journal sessions and learn from them, in the foreground."""
     if args.dry_run and (args.prompt or args.answer):
         raise Refusal("--dry-run does not go with --prompt or --answer")
-    capture, use_model = Capture(Index(quick=True), args.dry_run), not (args.no_model or args.dry_run)
-    only_answers = args.answer and not args.transcripts
-    receipts, problems = ([], []) if only_answers else read_history(capture, args.transcripts, args.all)
+    capture = Capture(Index(quick=True), args.dry_run, is_asked=bool(args.transcripts or args.all or args.history))
+    use_model, only_answers = not (args.no_model or args.dry_run), args.answer and not args.transcripts
+    receipts, problems = ([], {}) if only_answers else read_history(capture, args.transcripts, args.all)
     if args.transcripts and not receipts:
-        raise Refusal(problems[0])
+        raise Refusal(next(iter(problems.values())))
     if use_model:
-        _queue(receipts, since="" if args.transcripts or args.history else now(time.time() - RECENT_DAYS * DAY))
+        since = "" if args.transcripts or args.history else now(time.time() - RECENT_DAYS * DAY)
+        _queue(receipts, since, are_named=bool(args.transcripts))
     named = {receipt.transcript for receipt in receipts}
     jobs, failures = [job for job in queued_jobs() if not args.transcripts or job.transcript in named], []
     if args.answer:
@@ -9224,26 +9384,26 @@ def _distill(args: argparse.Namespace) -> Report:
         return _give_prompt(jobs, bool(args.transcripts), capture.index)
     elif use_model:
         failures = model_pass(jobs, capture.tally, capture.index, asked=True)
-    for problem in [*problems, *map(describe, failures)]:
+    for problem in [*problems.values(), *map(describe, failures)]:
         say(f"memory: {problem}")
     has_failed = (problems and args.transcripts) or any(not isinstance(failure, CapReached) for failure in failures)
-    tally, queued = capture.tally, len(queued_jobs())
-    data = {**tally.fields(), "lessons": [x.as_json() for x in tally.lessons], "queued": queued, "unreadable": problems}
+    queued = len(queued_jobs())
+    data = {**capture.tally.as_json(), "backlog": queued, "unreadable": problems}
     backlog = f"{plural(queued, 'session')} queued for a model." if queued else ""
     return Report(data, joined("\n", capture_text(capture), backlog), 1 if has_failed else 0)
 
 
-def read_history(capture: Capture, named: Sequence[str], everything: bool) -> tuple[list[Receipt], list[str]]:
+def read_history(capture: Capture, named: Sequence[str], everything: bool) -> tuple[list[Receipt], dict[str, str]]:
     """Capture the named transcripts, or else the hosts' recent ones. Returns receipts, and what could not be read."""
-    project, cutoff = find_project(), 0 if everything else time.time() - RECENT_DAYS * DAY
+    project, cutoff = find_project(), "" if everything else max(now(time.time() - RECENT_DAYS * DAY), capture.since)
     hosts = HOSTS.values() if everything or not named else ()
-    found = [path for host in hosts for path in host.history() if os.path.getmtime(path) > cutoff]
-    receipts, problems = [], []
+    found = [path for host in hosts for path in host.history() if now(os.path.getmtime(path)) >= cutoff]
+    receipts, problems = [], {}
     for path in _with_progress([*named, *found]):
         try:
             receipts.append(capture.read(path, fallback=project if path in named else None))
         except (Refusal, FileNotFoundError, IsADirectoryError, PermissionError) as error:
-            problems.append(describe(error))
+            problems[path] = describe(error)
     if not capture.dry_run:
         if everything and project.git_dir and project.is_on:
             capture_commits(register(project))
@@ -9262,7 +9422,8 @@ def _with_progress(paths: Sequence[str]) -> Iterator[str]:
 
 
 def capture_text(capture: Capture) -> str:
-    tally, sentences = capture.tally, ["No new sessions."]
+    tally = capture.tally
+    sentences = [] if tally.learned or tally.reinforced or tally.rejected else ["No new sessions."]
     if tally.sessions:
         steps = f"{plural(tally.prompts, 'prompt')}, {plural(tally.tool_calls, 'tool call')}"
         sentences = [f"Read {plural(tally.sessions, 'session')}: {steps}, {tally.failed_tool_calls:,} failed."]
@@ -9273,12 +9434,18 @@ def capture_text(capture: Capture) -> str:
     return "\n".join([" ".join(sentences), *(f"  {summary(lesson)}" for lesson in tally.lessons[-10:])])
 
 
-def _queue(receipts: Iterable[Receipt], since: str) -> None:
-    """Queue the sessions that were active since some time, the latest last: that is the one served first."""
+def _queue(receipts: Iterable[Receipt], since: str, are_named: bool) -> None:
+    """Queue the sessions that were active since some time, the latest last: that is the one served first.
+
+    One that is named, or whose provider is not known, goes to the provider that this environment gives its host.
+    """
     dated = [(max((entry.at for entry in x.last_entries(20_000)), default=""), x) for x in receipts]
     for last_active, receipt in sorted(dated, key=lambda pair: pair[0]):
         if last_active >= since:
-            queue_for_model(receipt, HOSTS.get(receipt.origin.host, Host).route())
+            route = (Job.of(receipt.transcript) or receipt).route
+            if are_named or route == UNKNOWN_ROUTE:
+                route = HOSTS.get(receipt.origin.host, Host).route()
+            queue_for_model(receipt, route)
 
 
 # With `--prompt` and `--answer` the running agent plays the model, and its answer gets the same checks.
@@ -9292,7 +9459,7 @@ def _waiting_chunk(jobs: Sequence[Job], are_named: bool, index: Index) -> Chunk 
     )
     latest = sorted(unread, key=lambda receipt: receipt.journal, reverse=True)
     waiting = [job for job in jobs if are_named or Receipt.of(job.transcript).project == key]
-    waiting += [Job(receipt.transcript, receipt.distilled, due=True) for receipt in latest]
+    waiting += [Job(receipt.transcript, receipt.distilled, due=True, route=receipt.route) for receipt in latest]
     return next((chunk for job in waiting if (chunk := Chunk(job, index)).is_worth_a_call), None)
 
 
@@ -9351,13 +9518,12 @@ def _install(args: argparse.Namespace) -> Report:
         return _setup_report(setup, [*_vendored_advice(setup), *_approval_advice(setup)], changes=changes)
     hosts = ", ".join(HOSTS[name].title for name in setup.hosts)
     lines = [f"Installed for {hosts}." if hosts else "Installed, but no host was set up. Run again once you have one."]
-    capture = Capture(Index(quick=True))
+    capture = Capture(Index(quick=True), is_asked=True)
     lines += [*_first_run(answers, capture), model_notice(), *_approval_advice(setup)]
     if hosts:
         lines.append('Try it: tell your agent "Always run the tests before you commit", start a new session, and run')
         lines.append(f"  {command_line()} list")
-    learned = capture.tally.but(lessons=[lesson.id for lesson in capture.tally.lessons]).fields()
-    return _setup_report(setup, lines, **learned, changes=changes)
+    return _setup_report(setup, lines, **capture.tally.as_json(), changes=changes)
 
 
 def _planned_install(args: argparse.Namespace) -> Setup:
@@ -9371,9 +9537,7 @@ def _planned_install(args: argparse.Namespace) -> Setup:
         setup.plan_install(args.host or list(setup.hosts or HOSTS))  # a teammate may use any host
     else:
         setup = Setup()
-        setup.plan_install(
-            args.host or [x for x, host in HOSTS.items() if shutil.which(x) or os.path.isdir(host.folder())]
-        )
+        setup.plan_install(args.host or [name for name, host in HOSTS.items() if host.is_present()])
     return setup
 
 
@@ -9402,9 +9566,13 @@ def _first_run(answers: Json, capture: Capture) -> list[str]:
     mark_caught_up(time.time())
     if answers.get("history"):
         _, problems = read_history(capture, (), everything=True)
-        lines.append(capture_text(capture))
+        lines.append(capture_text(capture) if capture.tally.sessions else "There were no past sessions to learn from.")
+        if capture.tally.learned:
+            lines.append(f"Each belongs to its project: {command_line()} list --all-projects")
         if problems:
             lines.append(f"{plural(len(problems), 'transcript')} could not be read: see `doctor`.")
+    elif not any(Receipt.all()):  # else sessions are being captured already, and an upgrade must not cut them off
+        decline_history()
     if answers.get("semantic"):
         try:
             embed_lessons(capture.index, lesson_shelves(find_project()), download=True)
@@ -9444,11 +9612,11 @@ def _setup_report(setup: Setup, lines: Sequence[str], **more: object) -> Report:
 def _plan_text(setup: Setup) -> str:
     def step(change: Change) -> str:
         if change.path.startswith(home("backups", "")):
-            return f"back up to {home('backups')}"
+            return f"back up each file that is updated, to {home('backups')}"
         if change.path.startswith(setup.pack + os.sep):
             return f"{'remove files from' if change.verb == 'remove' else 'copy the pack to'} {setup.pack}"
         if change.link or os.path.islink(change.path):
-            return f"{change.verb} skills in {os.path.dirname(change.path)}"
+            return f"{'link' if change.link else 'unlink'} our skills in {os.path.dirname(change.path)}"
         return f"{change.verb} {change.path}"
 
     steps = [f"  {line}" for line in unique(map(step, setup.changes.values()))]
@@ -9476,8 +9644,10 @@ def _uninstall(args: argparse.Namespace) -> Report:
         return _setup_report(setup, [NOTHING_CHANGED])
     if args.purge:
         confirm("Delete it all?", args.yes)
-    data_stays = has_home and not args.purge
-    report = _setup_report(setup, [f"Uninstalled. Your memory is still in {home()}." if data_stays else "Uninstalled."])
+    lines = ["Uninstalled." if setup.changes else f"Nothing was installed in {setup.pack}."]
+    if has_home:
+        lines.append("Your memory is deleted." if args.purge else f"Your memory is still in {home()}.")
+    report = _setup_report(setup, [" ".join(lines)])
     with worker_stopped() if has_home else nullcontext():
         setup.uninstall()
     if doomed:
@@ -9487,7 +9657,7 @@ def _uninstall(args: argparse.Namespace) -> Report:
 
 def _loss_text(doomed: Sequence[str]) -> str:
     folders = (path for path in map(home, ("lessons", "projects", "wiki")) if path in doomed)
-    files = (path for folder in folders if not os.path.islink(folder) for path in walk_files(folder))
+    files = (path for folder in folders if not os.path.islink(folder) for path in walk_files(folder, NOT_PAGES))
     notes = [path[len(home()) :].split(os.sep) for path in files if path.endswith(".md")]
     nouns = {"lessons": "lesson", "journal": "journal", "wiki": "wiki page"}
     counts = ", ".join(plural(sum(name in parts for parts in notes), noun) for name, noun in nouns.items())
@@ -9545,7 +9715,7 @@ def _reindex(args: argparse.Namespace) -> Report:
     lessons = index.count([shelf for shelf in shelves if shelf.type == "lesson"])
     embedded = embed_lessons(index, shelves, download=True) if args.semantic else 0
     text = f"Indexed {plural(lessons, 'active lesson')}{f', and embedded {embedded:,}' if args.semantic else ''}."
-    return Report({"lessons": lessons, "embedded": embedded, "unreadable": problems}, text)
+    return Report({"indexed": lessons, "embedded": embedded, "unreadable": problems}, text)
 
 
 @command("doctor", flag("--model", "also make one real, small model call"))
@@ -9593,7 +9763,7 @@ def _mcp(args: argparse.Namespace) -> None:
 # ══ Main ══════════════════════════════════════════════════════════════════════════════════════════════════════════════
 
 
-_MENDING_COMMANDS = ("doctor", "uninstall", "config")  # which must run whatever state the settings are in
+_ALWAYS_RUN = ("doctor", "uninstall", "config", "worker")  # whatever state the settings are in, to mend or to log it
 _ERROR_PREFIXES = {"record": "karpathy-progress-memory"}  # as its format prescribes
 
 
@@ -9639,7 +9809,7 @@ def _dispatch(name: str, arguments: Sequence[str]) -> int:
         raise Refusal(f"there is no command {clip(name, 40)!r}; `--help` lists them")
     if not {"-h", "--help"}.intersection(arguments):
         check_format()
-        if name not in _MENDING_COMMANDS:
+        if name not in _ALWAYS_RUN:
             setting("store.repository")  # says where the lessons are, so nothing can be answered without it
             if warning := stray_warning():
                 say(f"memory: {warning}")

@@ -39,7 +39,8 @@ API_OPENING = """\
 
 This page is made from the docstrings by `make docs`. It lists `memory.__all__`, which is all that the skills use. What
 it shows keeps working in later releases; other names and parameters may change. A class that is shown with its
-fields also has `fields()`, which gives them as a dict, and `but(**changes)`, which gives a changed copy.
+fields also has `fields()`, which gives them as a dict, and `but(**changes)`, which gives a changed copy. The module
+comes with the package, or from a clone on `PYTHONPATH`.
 
 ```python
 import memory
@@ -71,6 +72,7 @@ def option_row(option):
     value = (
         "\\|".join(map(str, details["choices"])) if "choices" in details else details.get("metavar", option.key.upper())
     )
+    value = f"[{value}]" if details.get("nargs") == "?" else value
     spelling = option.name if details.get("action") == "store_true" else f"{option.name} {value}"
     repeats = "…" * (details.get("action") == "append" or details.get("nargs") == "*")
     return f"| `{spelling if option.name[0] == '-' else value}`{repeats} | {option.help} |\n"

@@ -68,7 +68,7 @@ def test_every_command_is_listed_and_has_help(run, capsys, name):
         (["list", "--verbose"], "unrecognized arguments"),
         (["list", "--project", "nowhere"], "no project or folder"),
         (["list", "--min-confidence", "80"], "from 0 to 1"),
-        (["show", "%"], "nothing has the id"),
+        (["show", "%"], "no lesson has the id"),
         (["why", ""], "no lesson has the id"),
         (["forget"], "either a lesson's id or --session"),
         (["import", "absent.jsonl"], "absent.jsonl: No such file"),
@@ -195,3 +195,17 @@ def test_a_guard_that_would_not_do_what_it_says_is_refused(run, prefix):
     lesson = json.loads(run("remember", "No deploys.", "--json")[1])["id"]
     assert run("guard", lesson, prefix, "--yes")[0] == 2
     assert run("guard")[1] == "No guards.\n"
+
+
+def test_remember_says_when_the_persons_own_rule_stands_against_it(world):
+    rule = world.learn(user("Always use npm in this repo."))["lessons"][0]["id"][7:15]
+    line = ("remember", "Use pnpm here, never npm.", "--kind", "preference")
+    assert f"--supersedes {rule}" in world.run(*line).stdout
+    assert "disagrees" not in world.run(*line, "--supersedes", rule).stdout
+    assert [hit["text"] for hit in world.json("recall")] == ["Use pnpm here, never npm."]
+
+
+def test_the_id_of_a_passage_is_not_taken_for_a_lessons(world):
+    world.learn(user("Why does the quokka drift?"), session="talk")
+    (hit,) = world.json("search", "quokka")
+    assert "`forget --session talk`" in world.run("forget", hit["id"], status=2).stderr

@@ -167,7 +167,7 @@ def test_the_end_of_a_turn_says_nothing_to_the_model(world):
 
 # Pitfall: recursion
 def test_the_installed_stop_hook_never_blocks_from_another_folder_or_with_our_script_gone(world):
-    world.run("install", "--host", "codex", "--no-history")
+    world.run("install", "--host", "codex")
     command = json.loads((world.home / ".codex/hooks.json").read_text())["hooks"]["Stop"][0]["hooks"][0]["command"]
     payload = json.dumps(
         recorded(world, "codex", "Stop", transcript_path=str(world.transcript(user("Always use tabs."))))
@@ -269,3 +269,18 @@ def test_a_plugins_first_session_says_that_the_model_pass_is_on(world):
     payload = json.dumps({"hook_event_name": "SessionStart", "session_id": "s", "cwd": str(world.repo)})
     first, second = (world.run("hook", "auto", "--plugin", stdin=payload).stdout for _ in range(2))
     assert "config distill.enabled false" in json.loads(first)["systemMessage"] and not second
+
+
+@pytest.mark.parametrize(
+    ("instruction", "rule", "is_told"),
+    [
+        ("Be brief. Don’t use npm, because it is slow here.", "Never use npm.", True),
+        ("Do not use yarn; use npm.", "Never use npm.", False),
+        ("The settings page has three tabs.", "Always use tabs.", False),
+        ("<!-- Always use tabs. -->", "Always use tabs.", False),
+    ],
+)
+def test_only_an_instruction_that_says_the_same_keeps_a_rule_out(world, instruction, rule, is_told):
+    world.run("remember", rule)
+    (world.repo / "CLAUDE.md").write_text(instruction, encoding="utf-8")
+    assert (rule in world.injected("SessionStart")) != is_told

@@ -170,7 +170,7 @@ def test_a_file_from_which_nothing_can_be_read_is_reported(world, content, cause
     shutil.copy(SAMPLES / "codex/transcripts/session.jsonl", path.with_name("rollout-old.jsonl"))
     report = world.json("distill", "--all", "--no-model")
     assert report["prompts"] == 3
-    (problem,) = report["unreadable"]
+    (problem,) = report["unreadable"].values()
     assert cause in problem
     assert str(path) in problem
     assert problem in world.run("doctor", status=1).stdout

@@ -17,7 +17,9 @@ def test_an_agent_can_follow_install_md_from_top_to_bottom(world):
     said = {}
     for command in "".join(re.findall(r"(?s)```sh\n(.*?)```", text)).splitlines():
         is_doctor = command.endswith(" doctor")
-        said[command.split(" ", 2)[-1]] = world.execute(["sh", "-c", command], status=1 if is_doctor else 0).stdout
+        said[re.sub(r"^(python3 )?\S+ ", "", command)] = world.execute(
+            ["sh", "-c", command], status=1 if is_doctor else 0
+        ).stdout
         if is_doctor:
             assert "pnpm" in fire(world, world.home / HOOK_FILES["claude"])
     assert said["verify"].endswith(" 0 failed\n"), said["verify"]

@@ -19,7 +19,7 @@ from installing import (
     release,
     snapshot,
 )
-from world import ROOT, World, agent, user
+from world import ROOT, World, agent, ago, user
 
 import memory
 
@@ -351,3 +351,24 @@ def test_semantic_search_is_offered_with_the_extra_and_its_failure_does_not_fail
     dialogue = [("Go ahead?", ""), ("own model", "n"), ("past sessions", "n"), ("semantic search?", "y")]
     status, screen = on_terminal(world, ["install"], dialogue)
     assert (status, "Semantic search is not ready" in screen, "Try it" in screen) == (0, True, True)
+
+
+def test_declined_history_stays_unread_even_in_a_session_that_goes_on(world):
+    prompts = world.model({"lessons": []})
+    world.transcript(user("Always use yarn. The quokka is over."), start=ago(1))
+    path = world.transcript(user("Always use npm. The quokka goes on."), start=ago(1))
+    world.run("install", "--host", "claude", "--no-history")
+    world.transcript(user("Always write docstrings."), session=path.stem, start=ago(-0.001))
+    world.hook("SessionEnd", session=path.stem, transcript_path=path)
+    world.settle()
+    world.run("distill")
+    assert [lesson["body"] for lesson in world.json("list")] == ["Always write docstrings."]
+    assert prompts() and "quokka" not in str(prompts()) and not world.files_holding("quokka")
+    assert world.json("distill", "--all", "--no-model")["learned"] == 2
+
+
+def test_a_purge_spares_folders_that_were_there_first_and_have_our_names(world):
+    thesis = put(world.store / "projects/thesis.tex", "Mine.")
+    world.run("remember", "The port is 8080.")
+    world.run("uninstall", "--purge", "--yes")
+    assert thesis.read_text() == "Mine."

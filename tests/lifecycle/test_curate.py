@@ -113,3 +113,10 @@ def test_a_procedure_becomes_a_skill_once_it_is_proven(world):
     assert (list(fields), fields["name"].strip('"')) == (["name", "description"], "refresh-the-staging-data-safely")
     assert "<" not in fields["description"]
     assert steps in body
+
+
+def test_a_lesson_for_every_host_is_never_narrowed_to_one(world):
+    rule = {"body": "Run the linter before a commit.", "kind": "preference", "actor": "agent"}
+    imported(world, rule, {**rule, "body": "Always run the linter before you commit.", "hosts": ["codex"]})
+    assert actions(world) == []
+    assert world.json("remember", rule["body"], "--host", "codex")["hosts"] == []

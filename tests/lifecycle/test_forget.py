@@ -109,3 +109,9 @@ def test_an_unknown_or_ambiguous_session_is_refused_and_nothing_is_lost(world):
     assert "more than one session" in world.run("forget", "--session", "ab", status=2).stderr
     assert "no session" in world.run("forget", "--session", "zz", status=2).stderr
     assert bodies(world) == ["Use pnpm.", "Use tabs."]
+
+
+def test_erasing_leaves_a_one_word_title_where_it_stands_elsewhere(world):
+    world.learn(user("Is the database slow?"))
+    world.run("forget", world.json("remember", "Staging lives on alpha-7", "--title", "Database")["id"], "--hard")
+    assert "database" in journal_text(world) and not world.files_holding("alpha-7")

@@ -112,3 +112,18 @@ def test_no_agent_model_or_repository_makes_a_guard(world):
     lesson_file = "---\nguard: make\ncommands: [make]\npinned: true\n---\nNever run make at all.\n"
     world.commit({".memory/guards.json": json.dumps({"guards": [guard]}), ".memory/lessons/make.md": lesson_file})
     assert (refusal(world, "make"), world.json("guard")) == ("", [])
+
+
+def refuses(world, line):
+    return "deny" in json.dumps(world.hook("PreToolUse", tool_name="Bash", tool_input={"command": line}))
+
+
+def test_a_guard_sees_past_comments_and_paths_and_outlasts_an_agents_verdicts(world):
+    lesson = world.json("remember", "Never push.")["id"]
+    world.run("guard", lesson, "git push", "--yes")
+    for line in ("# Let's publish it\ngit push", 'git commit -m "a << b"\ngit push', "/usr/bin/env git push"):
+        assert refuses(world, line), line
+    assert not refuses(world, "# step one; git push later\nls")
+    assert "pinned or guarded" in world.run("remember", "Push away.", "--supersedes", lesson, status=2).stderr
+    assert [world.json("feedback", lesson, "down")["state"] for _ in range(3)][-1] == "archived"
+    assert refuses(world, "git push")

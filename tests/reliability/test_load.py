@@ -54,7 +54,7 @@ def test_a_small_daily_cap_still_reads_a_long_session_a_part_each_day(forked, wo
     turns = [turn for n in range(24) for turn in (user(f"Question{n}: {word * 300}"), agent(f"Answer {n}."))]
     transcript = forked.transcript(*turns)
     for day in range(24):
-        if not forked.json("distill", transcript, clock=time.time() + day * 86_400)["queued"]:
+        if not forked.json("distill", transcript, clock=time.time() + day * 86_400)["backlog"]:
             break
     assert ["".join(prompts()).count(f"Question{n}:") for n in range(24)] == [1] * 24
 

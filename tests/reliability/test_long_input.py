@@ -21,47 +21,11 @@ import project_text
 import wiki_text
 
 RUNS = [
-    *" \n\ta1A-.:/\\\"'`<[{(#*@$=_,;|>密",
-    "a ",
-    "a.",
-    "a-",
-    "1.",
-    "a/",
-    '\\"',
-    "[[",
-    "<!--",
-    "a: ",
-    "- ",
-    "\n ",
-    " \n",
-]
-RUNS += [
-    "a:\n",
-    "token ",
-    "key=",
-    "://",
-    "sk-",
-    "eyJ",
-    "--token ",
-    "curl ",
-    "<private>",
-    "sudo ",
-    "never ",
-    "no, ",
-    "$(",
-]
-RUNS += [
-    "switch to ",
-    "error ",
-    "# a\n",
-    "```\n",
-    "<memory>",
-    "a@",
-    'password: "',
-    "-----BEGIN PRIVATE KEY ",
-    "/*",
-    '{"',
-]
+    *" \n\ta1A-.:/\\\"'`<[{(#*@$=_,;|>密%)}", "a ", "a.", "a-", "1.", "a/", '\\"', "[[", "<!--", "a: ", "- ",
+    "\n ", " \n", "a:\n", "token ", "key=", "://", "sk-", "eyJ", "--token ", "curl ", "<private>", "sudo ", "never ",
+    "no, ", "$(", "switch to ", "error ", "# a\n", "```\n", "<memory>", "a@", 'password: "',
+    "-----BEGIN PRIVATE KEY ", "/*", '{"',
+]  # fmt: skip
 TAKERS = {
     **{name: getattr(memory, name) for name in "scrub terms shell_commands error_signatures neutral".split()},
     **{
@@ -72,6 +36,7 @@ TAKERS = {
     "yaml value": lambda text: memory.parse_front_matter(f"---\na: [{text}\n---\n"),
     "lesson": lambda text: memory.keys_of(memory.Hit.of(memory.lesson_from({"body": text, "errors": [text]}))),
     "assignment": lambda text: memory.scrub(f"secret = {text}!x"),
+    "placeholder": lambda text: memory.scrub(f"token={text}a $ab{text}a TOKEN=$ab{text}-a TOKEN=<{text}a"),
     "impersonal": partial(memory._impersonal, project=memory.Project("k", "n", "/r")),
     "journal": lambda text: memory.render_entry(memory.Entry("person", f"> {text}")),
     **{f"wiki {name}": getattr(wiki_text, name) for name in "prose_lines inline block unmarked sentences".split()},

@@ -228,3 +228,15 @@ def test_every_verb_is_in_the_skill_and_the_manual(world):
         assert verbs <= set(re.findall(r"wiki (\w+)", (ROOT / manual).read_text()))
     assert len(world.run("wiki", "query", status=2).stderr.splitlines()) == 1
     assert "`wiki init`" in world.run("wiki", "lint", status=2).stderr
+
+
+def test_ingesting_a_folder_passes_over_the_project_pack_and_what_git_ignores(world):
+    texts = {"docs/a.md": "quokka", "docs/private/b.md": "narwhal", "docs/ai/runbook.md": "walrus"}
+    world.commit(
+        {".gitignore": "private/\n", **{name: f"# Notes\n\nThe {word} is here.\n" for name, word in texts.items()}}
+    )
+    world.run("wiki", "init")
+    world.run("wiki", "ingest", "docs")
+    assert [bool(world.files_holding(word, world.store / "wiki")) for word in texts.values()] == [True, False, False]
+    world.run("wiki", "ingest", "docs/private")
+    assert world.files_holding("narwhal", world.store / "wiki")

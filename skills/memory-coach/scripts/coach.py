@@ -95,7 +95,7 @@ def _init_bank(args: argparse.Namespace) -> Report:
     """Draft questions from the pack and the lessons, in docs/ai/learning/."""
     bank = Bank(memory.find_project())
     if not bank.folder.parent.is_dir():
-        raise memory.Refusal(f"the coach needs {memory.PACK_FOLDER}/; create it with `project init`")
+        raise memory.Refusal(f"the coach needs {memory.PROJECT_PACK}/; create it with `project init`")
     enrol(bank)
     with changing(bank):
         coach_draft.refresh(bank)

@@ -21,7 +21,7 @@ MAX_FILE_BYTES = 16_000_000  # some 40,000 questions or attempts; each command r
 class Bank:
     def __init__(self, project: memory.Project) -> None:
         self.project = project
-        self.folder = Path(os.path.realpath(project.root), memory.PACK_FOLDER, "learning")
+        self.folder = Path(os.path.realpath(project.root), memory.PROJECT_PACK, "learning")
 
     def exists(self) -> bool:
         return (self.folder / QUESTIONS).is_file()

@@ -82,12 +82,12 @@ def _draft(source: str, prompt: Prompt, subject: str, answer: str) -> Question:
 
 
 def _from_pack(root: str) -> Iterator[Question]:
-    folder = os.path.join(root, memory.PACK_FOLDER)
+    folder = os.path.join(root, memory.PROJECT_PACK)
     if not memory.inside(folder, root):
         return
     for path in memory.walk_files(folder):
         name = Path(path).relative_to(folder).as_posix()
-        source = f"{memory.PACK_FOLDER}/{name}"
+        source = f"{memory.PROJECT_PACK}/{name}"
         if name in SECTION_PROMPTS:
             for heading, body in memory.sections(_prose(path), 2):
                 title = heading.strip("# \n") or name

@@ -18,13 +18,13 @@ from project_text import ACTOR, find_section, sections
 from project_write import checked_title, section_body
 
 import memory
-from memory import PACK_FOLDER, Report, Verbs, flag, option
+from memory import PROJECT_PACK, Report, Verbs, flag, option
 
 SHORT_NAMES = {"card": CARD, "diagrams": "diagrams/README.md"}
 
 
 def file_name(given: str) -> str:
-    name = given.replace("\\", "/").removeprefix("./").removeprefix(f"{PACK_FOLDER}/")
+    name = given.replace("\\", "/").removeprefix("./").removeprefix(f"{PROJECT_PACK}/")
     if re.fullmatch(r"(?i)ADR-\d+", name):
         return project_decisions.file_name(decision_number(name))
     return name if "." in name else SHORT_NAMES.get(name.lower(), f"{name.lower()}.md")
@@ -50,7 +50,7 @@ verbs = Verbs("project", str(__doc__))
 def the_pack() -> Pack:
     pack = Pack(memory.find_project().root)
     if not pack.folder.is_dir():
-        raise memory.Refusal(f"{pack.root} has no {PACK_FOLDER}/; create it with `project init`")
+        raise memory.Refusal(f"{pack.root} has no {PROJECT_PACK}/; create it with `project init`")
     return pack
 
 
@@ -77,9 +77,9 @@ def as_read(argument: str) -> str:
 
 
 def written(saved: Saved) -> Report:
-    text = f"Wrote {PACK_FOLDER}/{saved.file}: version {saved.version}, {saved.bytes:,} of {saved.limit:,} bytes."
+    text = f"Wrote {PROJECT_PACK}/{saved.file}: version {saved.version}, {saved.bytes:,} of {saved.limit:,} bytes."
     if saved.overflow:
-        text += f" What did not fit is in {PACK_FOLDER}/{saved.overflow}."
+        text += f" What did not fit is in {PROJECT_PACK}/{saved.overflow}."
     return Report(asdict(saved), text)
 
 
@@ -169,7 +169,7 @@ def _decide(args: argparse.Namespace) -> Report:
 def _deprecate(args: argparse.Namespace) -> Report:
     """Withdraw a decision that nothing replaces. It becomes cold."""
     name = project_decisions.deprecate(the_pack(), args.number, actor_of(args))
-    return Report({"file": name}, f"Deprecated {PACK_FOLDER}/{name}.")
+    return Report({"file": name}, f"Deprecated {PROJECT_PACK}/{name}.")
 
 
 @verbs.add(

@@ -36,11 +36,11 @@ class Problem:
 def problems(pack: Pack) -> Iterator[Problem]:
     for name in memory.HOT_FILES:
         if not os.path.lexists(pack.folder / name):
-            yield Problem(f"{memory.PACK_FOLDER}/{name}", "missing", "run `project init`")
+            yield Problem(f"{memory.PROJECT_PACK}/{name}", "missing", "run `project init`")
     for path in sorted(pack.folder.rglob("*")):
         name = path.relative_to(pack.folder).as_posix()
         if path.is_symlink() or not (path.is_dir() or re.fullmatch(HOUSEKEEPING, path.name)):
-            yield from _problems_of(f"{memory.PACK_FOLDER}/{name}", _file_faults(pack, name))
+            yield from _problems_of(f"{memory.PROJECT_PACK}/{name}", _file_faults(pack, name))
     yield from _problems_of(AGENTS, _section_faults(pack))
 
 

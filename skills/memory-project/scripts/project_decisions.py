@@ -74,7 +74,7 @@ def _current_file(pack: Pack, number: int) -> str:
     """The file of a decision whose status may change."""
     name = _files(pack).get(number)
     if not name or pack.tier(name) == "cold":
-        raise memory.Refusal(f"there is no current decision {number}; see {memory.PACK_FOLDER}/decisions/")
+        raise memory.Refusal(f"there is no current decision {number}; see {memory.PROJECT_PACK}/decisions/")
     refuse_secrets(pack.read(name), name)
     return name
 

@@ -131,7 +131,7 @@ def _agents_section() -> str:
     return f"""{BEGIN}
 ## Project Memory
 
-`{memory.PACK_FOLDER}/` holds what the code does not say. Code, configuration and tests outrank it.
+`{memory.PROJECT_PACK}/` holds what the code does not say. Code, configuration and tests outrank it.
 
 {files}
 

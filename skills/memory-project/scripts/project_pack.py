@@ -51,7 +51,7 @@ def refuse_secrets(text: str, source: str) -> None:
 class Pack:
     def __init__(self, root: str) -> None:
         self.root = Path(os.path.realpath(root))
-        self.folder = self.root / memory.PACK_FOLDER
+        self.folder = self.root / memory.PROJECT_PACK
         if not memory.inside(str(self.folder), root) or ".git" in self.folder.resolve().relative_to(self.root).parts:
             raise memory.Refusal(f"{self.folder} leads out of the work tree; replace the link with a folder")
         declared = memory.declared_tiers(root)
@@ -61,7 +61,7 @@ class Pack:
     def path(self, name: str) -> str:
         path = self.folder / name
         if ".." in Path(name).parts or os.path.realpath(path) != os.path.join(os.path.realpath(self.folder), name):
-            raise memory.Refusal(f"{name} is a link or lies outside {memory.PACK_FOLDER}/; use a file in that folder")
+            raise memory.Refusal(f"{name} is a link or lies outside {memory.PROJECT_PACK}/; use a file in that folder")
         return str(path)
 
     def read(self, name: str) -> str:

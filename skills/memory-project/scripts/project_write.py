@@ -114,7 +114,7 @@ def _work_state(pack: Pack) -> str:
     root, state = str(pack.root), []
     if commit := memory.git(root, "rev-parse", "--short", "HEAD").strip():
         state.append(f"at {commit}")
-    if memory.git(root, "status", "--porcelain", "--", ".", f":!{memory.PACK_FOLDER}"):
+    if memory.git(root, "status", "--porcelain", "--", ".", f":!{memory.PROJECT_PACK}"):
         state.append("with uncommitted work (WIP/unverified)")
     return ", ".join(state)
 

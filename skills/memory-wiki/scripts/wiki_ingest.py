@@ -47,9 +47,7 @@ def files_in(paths: Sequence[str]) -> list[str]:
     found: list[str] = []
     for path in paths:
         if os.path.isdir(path):
-            skipped = {name for name in os.listdir(path) if name[0] == "."} | {".git", "node_modules"}
-            files = memory.walk_files(path, skipped)
-            found += [file for file in files if file.lower().endswith(TEXTS) and os.path.basename(file)[0] != "."]
+            found += _documents_in(path)
         elif os.path.isfile(path):
             found.append(path)
         else:
@@ -59,6 +57,17 @@ def files_in(paths: Sequence[str]) -> list[str]:
     if len(found) > MAX_FILES:
         raise memory.Refusal(f"that is {len(found):,} files, and the limit is {MAX_FILES:,}; name smaller folders")
     return found
+
+
+def _documents_in(folder: str) -> list[str]:
+    """What git ignores may be private, and the project pack is searched where it is, so both must be named."""
+    ignored = memory.git(folder, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    below = [os.path.join(folder, *name.split("/")) for name in ignored.split("\0") if name not in ("", "./")]
+    pack = os.path.join(memory.find_project(folder).root, memory.PROJECT_PACK)
+    skipped = {name for name in os.listdir(folder) if name[0] == "."} | {".git", "node_modules"}
+    files = [path for path in memory.walk_files(folder, skipped) if path.lower().endswith(TEXTS)]
+    files = [path for path in files if os.path.basename(path)[0] != "." and not path.startswith(tuple(below))]
+    return files if memory.inside(folder, pack) else [path for path in files if not memory.inside(path, pack)]
 
 
 def readmes(project: memory.Project) -> list[str]:
@@ -101,11 +110,11 @@ def _read_if_changed(path: str, project: memory.Project) -> Source | None:
     if opening.startswith("%PDF") or opening.count("\0") + opening.count("\ufffd") > MAX_ILLEGIBLE * len(opening):
         raise memory.Refusal(f"{path} is not text; convert it to Markdown or plain text in UTF-8 first")
     if is_stamped(file.text):
-        raise memory.Refusal(f"{path} was compiled from the memory, and a copy would outlast `forget`; leave it out")
+        raise memory.Refusal(f"{path} was compiled from the memory, and a copy would outlast `forget`")
     is_chat = path.lower().endswith(CHATS)
     passages = list(chat_passages(file) if is_chat else document_passages(file))
     if not passages:
-        raise memory.Refusal(f"{path} holds no {'chat messages' if is_chat else 'text'}; leave it out")
+        raise memory.Refusal(f"{path} holds no {'chat messages' if is_chat else 'text'}")
     return Source(
         path=portable(path),
         type="chat" if is_chat else "document",
