@@ -1462,6 +1462,8 @@ def _split_front_matter(text: str) -> tuple[list[str], str]:
     opening, _, rest = text.lstrip("\ufeff \t\n").partition("\n")
     if opening.rstrip() != "---":
         return [], text
+    if rest.startswith("---\n") and re.match(r"---\n\w+: ", rest) and "\n---" in rest:  # YAML's own marker, pasted in
+        rest = rest.removeprefix("---\n")
     closing = re.search(r"(?m)^(?:---|\.\.\.)[ \t]*$\n?", rest)
     if not closing:
         raise Refusal("the front matter has no closing `---` line")
@@ -2386,6 +2388,8 @@ class Host:
             yield from self.person(text, "")
         elif role in ("assistant", "agent", "model", "ai"):
             yield Entry("agent", text)
+        elif role not in ("system", "developer", "tool", "function"):
+            self.session.skipped += 1
 
     def person(self, text: str, key: str, aside: bool = False) -> Iterator[Entry]:
         self.session.ours = self.session.ours or text.lstrip().startswith(OUR_PROMPT)
@@ -8409,7 +8413,7 @@ def _diagnose_transcripts() -> list[Finding]:
     detail = "every one that was met reads"
     if damaged := [receipt for receipt in receipts if receipt.origin.skipped]:
         lines = plural(sum(receipt.origin.skipped for receipt in damaged), "line")
-        detail += f", but for {lines} too long or not JSON, such as in {damaged[0].transcript}"
+        detail += f", but for {lines}, such as in {damaged[0].transcript}"
     return faults or [Finding("transcripts", True, detail)]
 
 
@@ -9428,7 +9432,7 @@ def capture_text(capture: Capture) -> str:
         steps = f"{plural(tally.prompts, 'prompt')}, {plural(tally.tool_calls, 'tool call')}"
         sentences = [f"Read {plural(tally.sessions, 'session')}: {steps}, {tally.failed_tool_calls:,} failed."]
     if tally.skipped_lines:
-        sentences.append(f"Skipped {plural(tally.skipped_lines, 'line')} too long or not JSON.")
+        sentences.append(f"Skipped {plural(tally.skipped_lines, 'line')} that could not be read.")
     others = "".join(f", {name} {count}" for name in ("reinforced", "rejected") if (count := getattr(tally, name)))
     sentences.append(f"{'Would learn' if capture.dry_run else 'Learned'} {plural(tally.learned, 'lesson')}{others}.")
     return "\n".join([" ".join(sentences), *(f"  {summary(lesson)}" for lesson in tally.lessons[-10:])])

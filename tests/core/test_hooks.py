@@ -194,7 +194,8 @@ def test_a_session_leaves_the_repository_as_it_was(world):
     assert world.git("status", "--porcelain", "--ignored") == world.git("fsck", "--no-dangling") == ""
 
 
-# Pitfall: recall lost
+# Pitfall: recall lost (past the size limit)
+# Pitfall: recall lost (the newest dropped)
 def test_with_5000_notes_every_hook_keeps_its_budget_its_best_item_and_the_newest_correction(world):
     triggers = {"commands": ["deploy"], "errors": ["error: the gateway rejected the manifest"], "kind": "preference"}
     huge = {"title": "Gateway manifest", "body": "Sign the gateway manifest. " + "详" * 27_000, "pinned": True}

@@ -34,6 +34,12 @@ def transcript(text):
     list(memory.rule_lessons(entries))
 
 
+def journal(text):
+    folder, name = os.path.split(saved(text, "journal.md"))
+    for hit in memory.read_hits(memory.Shelf(folder, "journal"), name):
+        memory.hit_terms(hit)
+
+
 def commented_json(text):
     settings = memory.SettingsFile(saved(text, "settings.json"), allow_comments=True)
     group = {"hooks": [{"type": "command", "command": "/bin/sh /x/bin/memory hook gemini"}]}
@@ -83,6 +89,9 @@ SEEDS = {
         memory.render_front_matter({**_LESSON, "created": "14 March 2026 9:00 pm", "evidence": [{"quote": "q"}]}, "B")
     ],
     transcript: ["\n".join(text.split("\n")[:25]) for text in _texts("*/transcripts/*.jsonl", SAMPLES)],
+    journal: [
+        '---\nsession: "s"\n---\n' + memory.render_entry(memory.Entry("command", "make", memory.now(), "k", 2, "error"))
+    ],
     commented_json: ['{ // mine\n "a": [1, /* two */ 2], "hooks": {"Stop": [{"hooks": [{"command": "x"}]}]}\n}\n'],
     pool_file: _texts("tests/pool/samples/*-signer*.md"),
     model_answer: [json.dumps({"lessons": [{**_LESSON, "confirms": "", "general": False}]})],

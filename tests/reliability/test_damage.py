@@ -109,7 +109,14 @@ def test_lines_of_a_transcript_that_cannot_be_read_are_counted_once(forked):
     assert "Skipped 2 lines" in forked.run("distill", "--no-model", path).stdout
     forked.transcript(user("And the narwhal?"), session=path.stem)
     assert forked.json("distill", "--no-model", path)["skipped_lines"] == 0
-    assert f"2 lines too long or not JSON, such as in {path}" in forked.run("doctor", status=None).stdout
+    assert f"2 lines, such as in {path}" in forked.run("doctor", status=None).stdout
+
+
+def test_a_plain_line_with_an_unknown_role_is_counted(forked):
+    rows = ({"role": role, "content": "Hello there."} for role in ("user", "system", "customer"))
+    (path := forked.tmp / "chat.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    report = forked.json("distill", "--no-model", path)
+    assert (report["prompts"], report["skipped_lines"]) == (1, 1)
 
 
 @pytest.mark.parametrize("scope", ["project", "team"])
@@ -137,6 +144,7 @@ def test_a_purge_leaves_nothing_although_a_record_of_ours_is_lost(forked, lost):
     ("written", "read"),
     [
         ("commands: pytest, make test", {"commands": ["pytest", "make test"]}),
+        ("---\ncommands: [make]", {"commands": ["make"]}),
         ("Command: make", {"commands": ["make"]}),
         ("hosts: [Claude Code, gemini-cli]", {"hosts": ["claude", "gemini"]}),
         ("errors: [error: SDL.h is missing]", "needs quotes"),
