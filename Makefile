@@ -15,8 +15,8 @@ demo:  ## the whole loop in a scratch home, with no host, key or network
 verify:  ## the assertions of VERIFY.md, with the standard library only
 	$(PYTHON) memory.py verify
 
-test: $(VENV)/ready
-	$(PYTEST) -n $(WORKERS)
+test: $(VENV)/ready  ## TESTS may name some
+	$(PYTEST) -n $(WORKERS) $(TESTS)
 
 test-hosts: $(VENV)/ready $(HOSTS_PREFIX)/ready  ## the real hosts, offline against a stub; Linux and Node
 	HOSTS_PREFIX=$(HOSTS_PREFIX) $(PYTEST) -n $(WORKERS) -m hosts

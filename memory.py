@@ -5005,19 +5005,19 @@ class Store:
         """Import lessons and count the new ones. One that is there already is left as it is, archived or not."""
         added, forgotten, offered = 0, forgotten_ids(), list(lessons)
         _refuse_pool_scope(offered)
+        is_large = len(offered) > SMALL_SHELF and hasattr(os, "sync")
         for scope in unique(lesson.scope for lesson in offered):
             wanted = {lesson.id: lesson for lesson in offered if lesson.scope == scope and lesson.id not in forgotten}
             for batch in batches(wanted.values(), _IMPORT_BATCH):
-                added += self._add_batch(self.shelf(scope), batch)
+                added += self._add_batch(self.shelf(scope), batch, durable=not is_large)
                 if len(batch) == _IMPORT_BATCH:
                     time.sleep(0.01)
-        if added and hasattr(os, "sync"):
-            os.sync()  # one flush for all the files costs far less than one each
-        if added > SMALL_SHELF:
+        if added and is_large:
+            os.sync()  # which waits for every program's writes, but costs far less than a flush for each file
             self.index.compact()
         return added
 
-    def _add_batch(self, shelf: Shelf, batch: Sequence[Lesson]) -> int:
+    def _add_batch(self, shelf: Shelf, batch: Sequence[Lesson], durable: bool) -> int:
         with self.locked():
             present: list[Lesson] = []  # an import that was killed may have left these unsettled
             with self.index.changing(shelf) as written:
@@ -5026,7 +5026,7 @@ class Store:
                         present += twins
                     else:
                         stated = lesson if lesson.file_states else with_file_states(lesson, self.project)
-                        written.append(write_lesson(stated, shelf.path, durable=False))
+                        written.append(write_lesson(stated, shelf.path, durable))
             for lesson in filter(_may_replace_another, [*present, *written]):
                 self.settle(lesson)
         return len(written)
@@ -7228,7 +7228,8 @@ def run_skill(name: str, folder: str, arguments: Sequence[str]) -> int:
     if not os.path.isfile(script):
         raise Failure(f"`{name}` needs the folder skills/{folder} beside memory.py; copy it from the pack")
     check_format()
-    sys.modules["memory"], sys.dont_write_bytecode = sys.modules[__name__], True
+    sys.modules["memory"] = sys.modules[__name__]
+    sys.dont_write_bytecode |= __name__ == "__main__"  # run as a script, we may stand in somebody's repository
     sys.path.insert(0, os.path.dirname(script))
     sys.argv = [script, *arguments]
     runpy.run_path(script, run_name="__main__")
@@ -8199,7 +8200,9 @@ class Setup:
             raise
 
     def uninstall(self) -> None:
-        shutil.rmtree(os.path.join(self.pack, "__pycache__"), ignore_errors=True)
+        for bytecode in glob.glob(os.path.join(glob.escape(self.pack), "**", "__pycache__"), recursive=True):
+            if inside(bytecode, self.pack):
+                shutil.rmtree(bytecode, ignore_errors=True)
         self._apply(Change(self.receipt_path))
 
     def purge(self, paths: Iterable[str]) -> None:

@@ -109,6 +109,7 @@ def test_our_rules_are_added_once_and_come_out_without_a_trace(tmp_path, text, e
     assert path.read_bytes() == text.encode(encoding)
 
 
+# Pitfall: settings clobbered
 def test_links_into_a_dotfiles_folder_stay_links(world):
     dotfiles = world.home / "dotfiles"
     targets = {

@@ -115,7 +115,7 @@ def test_the_official_client_calls_every_tool(world):
                 assert "round half up" in await use("show", id=lesson)
                 assert "Confidence" in await use("feedback", id=lesson, verdict="up")
                 assert "eventId" in await use("record", done="Rounding", next="Totals")
-                assert "nothing has the id" in await use("show", failing=True, id="ffffffff")
+                assert "no lesson has the id" in await use("show", failing=True, id="ffffffff")
 
     asyncio.run(asyncio.wait_for(converse(), 120))
     assert [lesson["body"] for lesson in world.json("list")] == ["Invoices round half up."]
