@@ -25,7 +25,8 @@ def before_each_write(act):
 
     def audit(event, details):
         appends = event == "open" and details[1] == "a" and "lock" not in os.path.basename(os.path.dirname(details[0]))
-        if appends or event in ("os.rename", "os.remove", "os.symlink"):
+        changes = event in ("os.rename", "os.remove", "os.symlink") and "__pycache__" not in str(details[0])
+        if appends or changes:
             act()
 
     def connect(*values, connect=sqlite3.connect, **named):
