@@ -1,48 +1,21 @@
 """Every later version must open the store in tests/fixtures/format-1, which is never made again.
 
-The product wrote it, apart from these changes. A leading dot is spelled `dot-`. A link is a file NAME.link that holds
-its target, and a bare repository is NAME.export, from `git fast-export`. The installed pack is three stand-in files,
-and the signing key is 32 zero bytes.
+Builds that led up to release 0.1.0 wrote it. The release wrote home-0.1.0, and test_old_homes.py reads both whole.
 """
 
-import hashlib
 import json
 
 import pytest
 from faults import Forked
+from old_homes import MADE, unpack
 from world import ROOT, user
 
-FIXTURE = ROOT / "tests/fixtures/format-1"
-PLACE = b"/home/dev"  # stands in the fixture for the folder that held the home and the repository
-MADE = 1_773_482_400  # 2026-03-14T10:00:00Z
-NAMING_PLACES = ("projects.json", "install.json", "memory", "remote", "base", "*.link", "queue/*.json")
-HOST_FILES = (".claude/*", ".codex/*", ".gemini/*")
 RETRACTED = "A short answer is read to its end."  # the text of the draft that the fixture has retracted
 
 
 @pytest.fixture
 def old(forked):
-    """The fixture, moved to the world's folder. The install's receipt follows each file that the move changes."""
-    receipt, new_hashes = forked.store / "install.json", {}
-    for source in (path for path in FIXTURE.rglob("*") if path.is_file()):
-        path = forked.root / str(source.relative_to(FIXTURE)).replace("dot-", ".")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        data = source.read_bytes()
-        if any(map(path.match, NAMING_PLACES + HOST_FILES)):
-            data = data.replace(PLACE, bytes(forked.root))
-            new_hashes[hashlib.sha256(source.read_bytes()).hexdigest()] = hashlib.sha256(data).hexdigest()
-        if path.suffix == ".link":
-            path.with_suffix("").symlink_to(data.decode().strip())
-        elif path.suffix == ".export":
-            forked.git("init", "-q", "--bare", "-b", "main", path.with_suffix(""))
-            forked.git("fast-import", "--quiet", stdin=data, cwd=path.with_suffix(""))
-        else:
-            path.write_bytes(data)
-    for old_hash, new_hash in new_hashes.items():
-        receipt.write_text(receipt.read_text().replace(old_hash, new_hash))
-    (forked.store / "state/pool/contributor.key").chmod(0o600)
-    forked.git("remote", "add", "origin", "https://example.com/dev/shop.git")
-    return forked
+    return unpack(forked, "format-1")
 
 
 def test_every_lesson_opens_with_the_fields_that_it_had(old):
