@@ -114,9 +114,13 @@ def public_members(name):
     return [key for key, value in members if key[0] != "_" and (inspect.isfunction(value) or type(value) is property)]
 
 
+def is_record(value):
+    return inspect.isclass(value) and hasattr(value, "fields") and hasattr(value, "but")
+
+
 def parameters(value):
     """What a function or a class takes, without types. A record takes its fields."""
-    if inspect.isclass(value) and issubclass(value, memory.Record):
+    if is_record(value):
         return list(value.__annotations__)
     if inspect.isclass(value) and issubclass(value, Exception):
         return ["message"]

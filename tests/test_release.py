@@ -1,71 +1,103 @@
-"""What a release promised stays: its commands, flags, JSON keys, settings and Python API.
+"""What a release promised stays: its commands, flags, JSON keys, settings, hook lines, paths and Python API.
 
 `PYTHONPATH=.:tests python tests/test_release.py` prints today's promises, for a new release's file in fixtures/.
 """
 
 import json
+import re
 import tempfile
 from pathlib import Path
 
 import pytest
-from reference import all_commands, api_entries
-from world import ROOT, World, copy_pack, shell, user
+from promised_hooks import hook_promises, set_up
+from promised_json import HOOK_EVENTS, LESSON, core_keys, event_fields, hook_keys, mcp_keys, skill_keys, teach
+from promised_python import python_promises
+from reference import all_commands
+from world import ROOT, World, copy_pack
 
 import memory
 
 RELEASES = sorted((ROOT / "tests/fixtures").glob("release-*.txt"))
-REPORTING = """
-    status | list | search pnpm | recall | show ID | why ID | pin ID | feedback ID up | guard ID npm --yes | curate
-    forget ID | restore ID | share ID | record --done Parsed --next Ship | record --flush-degraded | reindex | config
-    off | on | install --host claude --yes | doctor | uninstall | project init | project check | wiki init
-    wiki compile | wiki status | wiki lint | wiki query pnpm | coach init-bank | coach dashboard | measure
-    measure replay | import --from markdown notes.md | forget ID --hard
-    """
+PROMISED = {line for release in RELEASES for line in release.read_text(encoding="utf-8").splitlines()}
+# The settings are the keys of `config`, `mcp` has lines of its own, and `verify` reports as `doctor` does.
+WITHOUT_JSON_KEYS = {"config", "mcp", "verify", "worker", "coach maintain", "measure maintain", "wiki maintain"}
 
 
-def keys_in(value, path):
-    """The way to every key of a JSON value, through objects whose keys are names and not data."""
-    for item in value if isinstance(value, list) else ():
-        yield from keys_in(item, f"{path}[]")
-    for key, item in value.items() if isinstance(value, dict) else ():
-        if key.isidentifier():
-            yield f"{path}.{key}"
-            yield from keys_in(item, f"{path}.{key}")
-
-
-def json_promises(world):
-    world.commit({"notes.md": "- Prices are kept in cents.\n"})
-    turns = (shell("make", "error: SDL.h is missing", 2), shell("OSD=sdl make"), user("Always use pnpm, not npm."))
-    learned = world.learn(*turns)
-    yield from keys_in(learned, "distill: ")
-    yield from keys_in(world.json("remember", "The port is 8080."), "remember: ")
-    yield from keys_in(world.json("import", "-", stdin='{"body": "Deploy on Tuesdays."}'), "import: ")
-    for line in filter(None, map(str.strip, REPORTING.replace("\n", "|").split("|"))):
-        done = world.run(*line.replace("ID", learned["lessons"][-1]["id"]).split(), "--json", status=None)
-        yield from keys_in(json.loads(done.stdout), f"{line}: ")
-
-
-def promises(world):
-    found = {f"setting {key}" for key in memory.known_settings()}
+def command_promises():
     for name, command in all_commands().items():
-        found.add(f"command {name}")
+        yield f"command {name}"
         for option in command.options:
-            found.update(f"command {name} {option.name} {x}".strip() for x in ("", *option.details.get("choices", ())))
-    for name, taken, _ in (entry for exported in memory.__all__ for entry in api_entries(exported)):
-        found.add(f"python {name}")
-        found.update(f"python {name} {place} {part.partition('=')[0]}" for place, part in enumerate(taken or (), 1))
-    return found | {f"json {key}" for key in json_promises(world)}
+            details, spelling = option.details, f"command {name} {option.name}"
+            yield from (f"{spelling} {choice}".strip() for choice in ("", *details.get("choices", ())))
+            if details.get("action") == "append" or details.get("nargs") == "*":
+                yield f"{spelling} (repeats)"
+            if details.get("action") == "store_true" or details.get("nargs") in ("?", "*"):
+                yield f"{spelling} (needs no value)"
+            if details.get("action") != "store_true":
+                yield f"{spelling} (takes a value)"
+
+
+def declared(world):
+    return [*command_promises(), *python_promises(), *(f"setting {key}" for key in world.json("config"))]
+
+
+def answered(new_world):
+    return [key for keys in (core_keys, skill_keys, hook_keys) for key in keys(new_world(keys.__name__))]
+
+
+# By the first words of their lines. Each is given a function that makes worlds.
+FINDERS = {
+    "command python setting": lambda new_world: declared(new_world("declared")),
+    "json": answered,
+    "mcp": lambda new_world: mcp_keys(new_world("mcp")),
+    "hook path": lambda new_world: hook_promises(new_world("installs")),
+}
 
 
 def test_this_version_has_its_promises_on_file():
     assert ROOT / f"tests/fixtures/release-{memory.__version__}.txt" in RELEASES
+    assert {line.split()[0] for line in PROMISED} == set(" ".join(FINDERS).split())
 
 
-@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.stem)
-def test_nothing_that_a_release_promised_is_gone(world, release):
-    assert set(release.read_text(encoding="utf-8").splitlines()) - promises(world) == set()
+def test_the_keys_of_each_promised_command_are_on_file():
+    commands = {name for name in all_commands() if f"command {name}" in PROMISED}
+    reported = {name for name in commands if any(re.match(f"json {name}[ :]", line) for line in PROMISED)}
+    assert commands - reported == WITHOUT_JSON_KEYS
+
+
+@pytest.mark.parametrize("kinds", FINDERS)
+def test_nothing_that_a_release_promised_is_gone(tmp_path, pack, kinds):
+    promised = {line for line in PROMISED if line.split()[0] in kinds.split()}
+    assert sorted(promised - set(FINDERS[kinds](lambda name: World(tmp_path / name, pack)))) == []
+
+
+@pytest.mark.parametrize("how", ["personal", "vendored", "plugin"])
+def test_a_hook_line_that_a_release_installed_still_answers(world, how):
+    lines = [line.split(" ", 5) for line in PROMISED if line.startswith(f"hook {how} ")]
+    set_up(world, how)
+    world.run("on")
+    teach(world)
+    for host, command in {(line[2], line[5]) for line in lines}:
+        _, prompt, before_tool, _ = HOOK_EVENTS[host]
+        for event, expected in {prompt: LESSON, before_tool: '"deny"'}.items():
+            place = {"hook_event_name": event, "session_id": f"{host}-{event}", "cwd": str(world.repo)}
+            payload = json.dumps({**place, **event_fields(host, "ssh walrus")})
+            assert expected in world.execute(["sh", "-c", command], stdin=payload).stdout, (command, event)
+    assert lines
+
+
+def test_a_pools_verifier_runs_as_the_first_releases_workflow_calls_it(world):
+    world.run("pool", "init", pool := world.root / "proposed")
+    verify = ["python3", "-I", pool / ".github/verifier/memory.py", "pool", "verify", pool]
+    change = ["--base", "HEAD^1", "--author", "octocat", "--author-since", "2011-01-25T18:44:36Z", "--allow-removal"]
+    for files, status in (({"README.md": "A pool\n"}, 0), ({"learnings/debugging/bad.md": "Unsigned.\n"}, 1)):
+        world.commit(files, cwd=pool)
+        for options in ([], change):
+            assert ("bad.md" in world.execute([*verify, *options], status=status).stdout) == bool(status)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        print(*sorted(promises(World(Path(scratch), copy_pack(Path(scratch, "pack"))))), sep="\n")
+        copy = copy_pack(Path(scratch, "pack"))
+        found = {line for find in FINDERS.values() for line in find(lambda name: World(Path(scratch, name), copy))}
+        print(*sorted(found), sep="\n")
