@@ -5,7 +5,6 @@ HOSTS = @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-c
 PYTEST = $(VENV)/bin/python -m pytest -q
 # One more than there are cores, since many tests wait for another process.
 WORKERS ?= $(shell $(PYTHON) -c "import os; print((os.cpu_count() or 1) + 1)")
-SOURCES = memory.py $(wildcard skills/*/scripts/*.py)
 
 .PHONY: demo test test-hosts test-extras test-browser test-package stress bench lint verify sums docs
 
@@ -41,7 +40,7 @@ bench: .venv-extras/ready  ## needs MEMORY_TEST_DATA; docs/benchmarks.md gives t
 lint: $(VENV)/tools
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
-	$(VENV)/bin/mypy $(SOURCES)
+	$(VENV)/bin/mypy memory.py skills
 
 sums:  ## renew SHA256SUMS after changing the pack
 	cp SKILL.md skills/memory/SKILL.md

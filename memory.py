@@ -7215,7 +7215,7 @@ SKILLS = {
     "project": ("memory-project", "keep a small, bounded project pack in docs/ai/"),
     "wiki": ("memory-wiki", "compile memory into a linked vault, and ask it questions"),
     "pool": ("memory-pool", "publish and receive signed lessons through a git repository"),
-    "sync": ("memory-pool", "carry your memory between machines through a private git remote"),
+    "sync": ("memory-sync", "carry your memory between machines through a private git remote"),
     "measure": ("memory-measure", "show whether the memory helps, and what it costs"),
     "coach": ("memory-coach", "quiz yourself on your own project"),
 }

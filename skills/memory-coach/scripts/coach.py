@@ -9,15 +9,14 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import asdict, replace
 
-import coach_draft
-import coach_pages
-import coach_sitting
-from coach_bank import MAX_FILE_BYTES, Bank, all_banks
-from coach_dashboard import mean_grade
-from coach_pages import changing
-from coach_records import GRADES, STALE, clean_text, question_from, records
-from coach_schedule import reviews_from
-from coach_sitting import Mode, Sitting
+from memory_coach import draft, pages
+from memory_coach import sitting as coach_sitting
+from memory_coach.bank import MAX_FILE_BYTES, Bank, all_banks
+from memory_coach.dashboard import mean_grade
+from memory_coach.pages import changing
+from memory_coach.records import GRADES, STALE, clean_text, question_from, records
+from memory_coach.schedule import reviews_from
+from memory_coach.sitting import Mode, Sitting
 
 import memory
 from memory import Report, Verbs, flag, option, plural
@@ -80,7 +79,7 @@ def begin(mode: Mode, args: argparse.Namespace) -> Report:
     enrol(own)
     for bank in banks:
         with changing(bank):
-            coach_draft.refresh(bank)
+            draft.refresh(bank)
     items = coach_sitting.select(banks, mode, args.count)
     if items:
         coach_sitting.start(own, mode, items)
@@ -98,8 +97,8 @@ def _init_bank(args: argparse.Namespace) -> Report:
         raise memory.Refusal(f"the coach needs {memory.PROJECT_PACK}/; create it with `project init`")
     enrol(bank)
     with changing(bank):
-        coach_draft.refresh(bank)
-    board = coach_pages.dashboard_of(bank)
+        draft.refresh(bank)
+    board = pages.dashboard_of(bank)
     counts = {standing.category: standing.questions for standing in board.categories}
     detail = ", ".join(f"{number} {category}" for category, number in counts.items())
     advice = "fill the pack, or write some with `coach add`"
@@ -192,7 +191,7 @@ def _grade(args: argparse.Namespace) -> Report:
     bank, grade = the_bank(), int(args.grade)
     misconception, task = clean_text(args.misconception, "--misconception"), clean_text(args.task, "--task")
     item = coach_sitting.grade(bank, grade, misconception, task)
-    coach_pages.publish(item.bank)
+    pages.publish(item.bank)
     review, following = reviews_from(item.bank.attempts())[item.question.id], next_step(bank)
     data = {"id": item.question.id, "grade": grade, "review": asdict(review), "next": following.data}
     return Report(data, f"Graded {grade}; due again on {review.due}.\n\n{following.text}")
@@ -206,7 +205,7 @@ def _retire(args: argparse.Namespace) -> Report:
     with changing(bank):
         questions = bank.questions()
         if wanted not in questions:
-            raise memory.Refusal(f"there is no such question; {bank.folder / coach_pages.MAP} lists the ids")
+            raise memory.Refusal(f"there is no such question; {bank.folder / pages.MAP} lists the ids")
         questions[wanted] = replace(questions[wanted], retired=True)
         bank.save_questions(questions.values())
     return Report({"retired": wanted}, f"Retired {wanted}.")
@@ -215,15 +214,15 @@ def _retire(args: argparse.Namespace) -> Report:
 @verbs.add("dashboard", EVERYWHERE)
 def _dashboard(args: argparse.Namespace) -> Report:
     """Show what is mastered, what is due and what is misunderstood."""
-    boards = [coach_pages.publish(bank) for bank in chosen_banks(args)]
-    text = "\n".join(map(coach_pages.markdown, boards)).strip() or "No project has a question bank."
+    boards = [pages.publish(bank) for bank in chosen_banks(args)]
+    text = "\n".join(map(pages.markdown, boards)).strip() or "No project has a question bank."
     return Report(list(map(asdict, boards)), text)
 
 
 @verbs.add("sync")
 def _sync(args: argparse.Namespace) -> Report:
     """Put a summary of counts and dates in the wiki."""
-    path = coach_pages.sync(the_bank())
+    path = pages.sync(the_bank())
     return Report({"page": path}, f"Wrote {path}")
 
 
@@ -247,7 +246,7 @@ def _maintain(args: argparse.Namespace) -> None:
 
     def drop_questions(bank: Bank) -> None:
         with changing(bank):
-            coach_draft.drop_forgotten(bank)
+            draft.drop_forgotten(bank)
 
     banks, faults = all_banks(memory.find_project()).values(), []
     for step in (drop_questions, coach_sitting.drop_stray_reply):  # a reply may be to another bank's question

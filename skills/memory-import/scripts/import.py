@@ -10,12 +10,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
 from itertools import islice
 
-import import_hosts
-import import_notes
-import import_save
-import import_stores
-from import_notes import Found, Skipped
-from import_save import Outcome, Placed
+from memory_import import hosts, notes, save, stores
+from memory_import.notes import Found, Skipped
+from memory_import.save import Outcome, Placed
 
 import memory
 from memory import plural
@@ -24,12 +21,12 @@ MAX_NOTES = 50_000  # more than that is a folder of documents, named by mistake
 MAX_LISTED = 20  # lessons, and sources skipped for one reason, in the text; --json has them all
 LINE_BYTES = 100  # of a listed lesson
 READERS: dict[str, Callable[[str], Iterable[Found]]] = {
-    "komi": import_stores.komi,
-    "claude": import_hosts.claude,
-    "codex": import_hosts.codex,
-    "gemini": import_hosts.gemini,
-    "compounding": import_stores.compounding,
-    "markdown": import_notes.markdown,
+    "komi": stores.komi,
+    "claude": hosts.claude,
+    "codex": hosts.codex,
+    "gemini": hosts.gemini,
+    "compounding": stores.compounding,
+    "markdown": notes.markdown,
 }
 FULL_NAMES = {"komi-learn": "komi", "compounding-intelligence": "compounding"}
 OPTIONS = (
@@ -43,7 +40,7 @@ OPTIONS = (
 def run(args: argparse.Namespace) -> memory.Report:
     """Bring another tool's memory along. The source is only read, and a second run adds nothing."""
     tool = FULL_NAMES.get(args.tool.lower(), args.tool.lower())
-    outcome = import_save.bring_in(read(tool, args.path), actor_of(tool), args.scope, args.dry_run)
+    outcome = save.bring_in(read(tool, args.path), actor_of(tool), args.scope, args.dry_run)
     return report(outcome, args.dry_run)
 
 

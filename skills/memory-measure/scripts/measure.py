@@ -9,15 +9,12 @@ import sys
 from collections.abc import Sequence
 from dataclasses import asdict
 
-import measure_html
-import measure_markdown
-import measure_replay
-import measure_report
-import measure_text
-from measure_history import History, load
-from measure_metrics import METRICS
-from measure_report import WEEK, Filters, Overview, shifted
-from measure_words import one_line
+from memory_measure import html, markdown, replay, text
+from memory_measure import report as measure_report
+from memory_measure.history import History, load
+from memory_measure.metrics import METRICS
+from memory_measure.report import WEEK, Filters, Overview, shifted
+from memory_measure.words import one_line
 
 import memory
 from memory import DAY, Report, Verbs, flag, option
@@ -91,9 +88,9 @@ def _report(args: argparse.Namespace) -> Report | None:
     history, filters = chosen_history(args, now)
     report = overview_of(history, filters, since, now)
     if target is None:
-        render = measure_markdown.dashboard if args.markdown else measure_text.overview
+        render = markdown.dashboard if args.markdown else text.overview
         return Report(asdict(report), render(report))
-    page = measure_html.page(report, measure_report.usage(history, since))
+    page = html.page(report, measure_report.usage(history, since))
     if target == "-":  # as bytes, since the page declares its encoding and its policy holds hashes
         sys.stdout.buffer.write(page.encode("utf-8", "replace"))
         return None
@@ -130,7 +127,7 @@ def _daily(args: argparse.Namespace) -> Report:
     day = start_of(args.day, now)[:10]
     history, filters = chosen_history(args, now)
     report = measure_report.daily(history, filters, day, now)
-    return Report(asdict(report), measure_markdown.daily(report))
+    return Report(asdict(report), markdown.daily(report))
 
 
 def show_progress(done: int, total: int) -> None:
@@ -159,11 +156,11 @@ def _replay(args: argparse.Namespace) -> Report:
         skipped.append(path)
         memory.say(f"skipped: {one_line(memory.scrub(message), 600)}")
 
-    pasts = measure_replay.read_pasts(paths, since, skip)
+    pasts = replay.read_pasts(paths, since, skip)
     key = project_key(args.project, [past.project for past in pasts] + memory.all_projects())
     chosen = [past for past in pasts if key in ("", past.project.key) and args.host in (None, past.session.host)]
-    report = {**measure_replay.replay(chosen, show_progress), "skipped": len(skipped)}
-    return Report(report, measure_text.replay(report))
+    report = {**replay.replay(chosen, show_progress), "skipped": len(skipped)}
+    return Report(report, text.replay(report))
 
 
 @verbs.add("maintain")
@@ -173,9 +170,9 @@ def _maintain(args: argparse.Namespace) -> None:
     history = load(hooks_since=shifted(now, -WEEK))
     report = overview_of(history, Filters(), "", now)
     memory.prepare_home()
-    memory.write_file(SAVED_DASHBOARD, measure_markdown.dashboard(report) + "\n", durable=False)
+    memory.write_file(SAVED_DASHBOARD, markdown.dashboard(report) + "\n", durable=False)
     if os.path.exists(SAVED_PAGE):
-        page = measure_html.page(report, measure_report.usage(history, ""))
+        page = html.page(report, measure_report.usage(history, ""))
         memory.write_file(SAVED_PAGE, page, durable=False)
 
 

@@ -13,18 +13,13 @@ from collections.abc import Collection, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 
-import pool_drafting
-import pool_gate
-import pool_git
-import pool_init
-import pool_key
-import pool_publish
-import pool_queue
-import pool_shelf
-from pool_format import Content, Learning
-from pool_home import POOL, REMOTE
-from pool_pull import Membership, Pool, joined
-from pool_queue import Draft
+from memory_pool import drafting, git, init, key, publish, shelf
+from memory_pool import gate as pool_gate
+from memory_pool import queue as pool_queue
+from memory_pool.format import Content, Learning
+from memory_pool.home import POOL, REMOTE
+from memory_pool.pull import Membership, Pool, joined
+from memory_pool.queue import Draft
 
 import memory
 from memory import YES, Report, Verbs, flag, option, plural, short_id
@@ -99,7 +94,7 @@ def refusals(refused: Mapping[str, str]) -> list[str]:
     return [f"Refused {path!r}: {why}." for path, why in refused.items()]
 
 
-def sync_report(outcome: pool_shelf.Outcome, opening: str = "") -> Report:
+def sync_report(outcome: shelf.Outcome, opening: str = "") -> Report:
     lines = [
         f"{opening}{plural(outcome.lessons, 'lesson')} from {outcome.url}: {outcome.added:,} new,"
         f" {outcome.removed:,} gone, {plural(outcome.checked, 'file')} verified."
@@ -155,22 +150,22 @@ def publish_report(draft: Draft, outcome: str, similar: Learning | None = None) 
 )
 def _join(args: argparse.Namespace) -> Report:
     """Join a pool and fetch its lessons. Nothing of yours is sent."""
-    url = pool_git.address(args.url)
-    fork = pool_git.address(args.fork) if args.fork else ""
+    url = git.address(args.url)
+    fork = git.address(args.fork) if args.fork else ""
     current = Membership.load()
     if current and current.url != url:
         raise memory.Refusal(f"you are in the pool {current.url}; `pool leave` it first")
-    branches = pool_git.branches(url)
+    branches = git.branches(url)
     if not branches:
         raise memory.Refusal(f"{url} is empty; `pool init` starts a pool in it")
     if args.branch and args.branch not in branches:
         raise memory.Refusal(f"{url} has no branch {args.branch}; its default one is {branches[0]}")
     with POOL.locked():
-        me = pool_key.signer()
+        me = key.signer()
         if not current:
             POOL.drop_mirror()  # a `leave` that was killed may have left part of one
-        outcome = pool_shelf.sync(Membership(url, args.branch or branches[0], fork))
-    if pool_publish.hosted(url) and not me.account:
+        outcome = shelf.sync(Membership(url, args.branch or branches[0], fork))
+    if publish.hosted(url) and not me.account:
         memory.say("A pool on GitHub may want signatures bound to your account: `config pool.github_user NAME`.")
     return sync_report(outcome, "Joined. ")
 
@@ -181,7 +176,7 @@ def _leave(args: argparse.Namespace) -> Report:
     was_joined = os.path.exists(POOL.state(REMOTE))
     if os.path.isdir(POOL.state()):
         with POOL.locked():
-            pool_shelf.leave()
+            shelf.leave()
     text = "Left the pool. What you published stays there." if was_joined else "No pool is joined."
     return Report({"left": was_joined}, text)
 
@@ -192,8 +187,8 @@ def _status(args: argparse.Namespace) -> Report:
     membership = Membership.load()
     if not membership:
         return Report({"url": None}, "No pool is joined. `pool join URL` joins one; `pool init DIR` makes one.")
-    me = pool_key.signer()
-    lessons = len(pool_shelf.lessons())
+    me = key.signer()
+    lessons = len(shelf.lessons())
     counts = Counter(draft.status for draft in pool_queue.drafts().values())
     queue = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
     lines = [
@@ -216,7 +211,7 @@ def _status(args: argparse.Namespace) -> Report:
 def _sync(args: argparse.Namespace) -> Report:
     """Fetch the pool, and verify what has changed."""
     with joined() as membership:
-        return sync_report(pool_shelf.sync(membership))
+        return sync_report(shelf.sync(membership))
 
 
 # ── Contributing ──
@@ -237,7 +232,7 @@ def _queue(args: argparse.Namespace) -> Report:
         if args.add:
             drafts = [_add_draft(args.add, args.title, args.body)]
         else:
-            pool_drafting.refresh()
+            drafting.refresh()
             drafts = [draft for draft in pool_queue.drafts().values() if args.all or draft.needs_person]
         pool = Pool.last_fetched(membership)
         rows = [draft_report(draft, pool) for draft in sorted(drafts, key=lambda draft: not draft.is_open)]
@@ -255,8 +250,8 @@ def _add_draft(prefix: str, title: str, body: str) -> Draft:
     if not lesson.is_own or lesson.state != "active":
         raise memory.Refusal("only an active lesson of your own can be drafted; `pool approve` co-signs")
     if title or body:
-        return pool_drafting.reword(lesson, title, body)
-    return pool_drafting.draft_lessons([lesson])[0]
+        return drafting.reword(lesson, title, body)
+    return drafting.draft_lessons([lesson])[0]
 
 
 @verbs.add("approve", option("id", "a draft's id; or a pool lesson's, to co-sign it"), YES)
@@ -267,7 +262,7 @@ def _approve(args: argparse.Namespace) -> Report:
         draft = find_text(args.id, pool)
         if draft.status == "blocked":
             raise memory.Refusal(f"that lesson is blocked, since {draft.note}; reword it with `pool queue --add`")
-        account = pool_key.signer().account
+        account = key.signer().account
         signed_with = f"your key and the account @{account}" if account else "your key"
         memory.say(quoted(draft.checked_learning().content))
         memory.confirm(f"Allow this text to go to {membership.url}, signed with {signed_with}?", args.yes)
@@ -318,7 +313,7 @@ def _publish_draft(draft: Draft, pool: Pool, separate: bool, direct: bool) -> Re
         if similar:
             declining = f"`pool publish {short_id(draft.id)} --separate` publishes yours all the same."
             return publish_report(draft, f"{offer(similar)}\n{declining}", similar)
-        sent = pool_publish.publish(pool.membership, learning, pool_key.signer(), direct)
+        sent = publish.publish(pool.membership, learning, key.signer(), direct)
     except memory.Failure as failure:
         return publish_report(draft, f"It failed: {memory.describe(failure)}")
     return publish_report(draft.save(status="published", branch=sent.branch), sent.outcome)
@@ -332,7 +327,7 @@ def _retract(args: argparse.Namespace) -> Report:
         in_queue = [known for known, draft in drafts_starting(digits).items() if draft.status != "blocked"]
         chosen = only({*in_queue, *Pool.fetch(membership).paths_by_id(digits)}, digits, "the queue or the pool")
         memory.confirm(f"Take back your signature on {short_id(chosen)} for good?", args.yes)
-        outcomes = pool_publish.retract(membership, chosen, pool_key.signer(), args.direct)
+        outcomes = publish.retract(membership, chosen, key.signer(), args.direct)
         draft = pool_queue.drafts().get(chosen)
         if draft and draft.pool == membership.url:
             draft.save(status="retracted", content={})
@@ -353,18 +348,18 @@ def _retract(args: argparse.Namespace) -> Report:
 )
 def _init(args: argparse.Namespace) -> Report:
     """Make a new pool, with its README, code owners, hardening steps and CI gate."""
-    url = pool_git.address(args.place)
-    files = pool_init.starter_files(["@" + owner.lstrip("@") for owner in args.owner])
+    url = git.address(args.place)
+    files = init.starter_files(["@" + owner.lstrip("@") for owner in args.owner])
     steps = []
     if not args.owner:
         steps.append("Name its reviewers in .github/CODEOWNERS.")
-    if pool_init.is_remote(url):
-        pool_init.start_remote(url, files)
+    if init.is_remote(url):
+        init.start_remote(url, files)
     else:
-        pool_init.start_folder(url, files)
+        init.start_folder(url, files)
         steps.append("Push it to where your people can reach it.")
     steps.append("Follow its HARDENING.md. Everyone then runs `pool join URL`.")
-    return Report({"url": url, "branch": pool_init.BRANCH}, f"Made a pool in {url}.\n{' '.join(steps)}")
+    return Report({"url": url, "branch": init.BRANCH}, f"Made a pool in {url}.\n{' '.join(steps)}")
 
 
 @verbs.add(
@@ -397,9 +392,9 @@ def _maintain(args: argparse.Namespace) -> Report:
         membership = Membership.load()
         if not membership or not _is_due(membership):
             return Report({"synced": False}, "")
-        if pool_drafting.refresh():
+        if drafting.refresh():
             memory.notify(NOTICE, "Some of your lessons could help others. `pool queue` shows the drafts.")
-        pool_shelf.sync(membership)  # last, since its date says that the round is done
+        shelf.sync(membership)  # last, since its date says that the round is done
     return Report({"synced": True}, "")
 
 

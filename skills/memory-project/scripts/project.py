@@ -7,15 +7,11 @@ import re
 import sys
 from dataclasses import asdict
 
-import project_check
-import project_decisions
-import project_history
-import project_init
-import project_write
-from project_limits import CARD
-from project_pack import MAX_TEXT_BYTES, Pack, Saved, version_of
-from project_text import ACTOR, find_section, sections
-from project_write import checked_title, section_body
+from memory_project import check, decisions, history, init, write
+from memory_project.limits import CARD
+from memory_project.pack import MAX_TEXT_BYTES, Pack, Saved, version_of
+from memory_project.text import ACTOR, find_section, sections
+from memory_project.write import checked_title, section_body
 
 import memory
 from memory import PROJECT_PACK, Report, Verbs, flag, option
@@ -26,7 +22,7 @@ SHORT_NAMES = {"card": CARD, "diagrams": "diagrams/README.md"}
 def file_name(given: str) -> str:
     name = given.replace("\\", "/").removeprefix("./").removeprefix(f"{PROJECT_PACK}/")
     if re.fullmatch(r"(?i)ADR-\d+", name):
-        return project_decisions.file_name(decision_number(name))
+        return decisions.file_name(decision_number(name))
     return name if "." in name else SHORT_NAMES.get(name.lower(), f"{name.lower()}.md")
 
 
@@ -90,15 +86,13 @@ def shown(name: str, version: str, text: str, status: int = 0) -> Report:
 
 @verbs.add(
     "init",
-    option(
-        "--host", "point this host to AGENTS.md in any case", action="append", choices=[*project_init.POINTER_FILES]
-    ),
+    option("--host", "point this host to AGENTS.md in any case", action="append", choices=[*init.POINTER_FILES]),
     flag("--dry-run", "say what would happen, and change nothing"),
 )
 def _init(args: argparse.Namespace) -> Report:
     """Create what is missing of docs/ai/, and add one section to AGENTS.md. Nothing is overwritten."""
     pack = Pack(memory.find_project().root)
-    steps = project_init.init(pack, args.host or (), args.dry_run)
+    steps = init.init(pack, args.host or (), args.dry_run)
     if not steps:
         return Report([], "The pack is complete; nothing was changed.")
     rows = [{"action": step.action, "file": step.path.relative_to(pack.root).as_posix()} for step in steps]
@@ -129,8 +123,8 @@ def _write(args: argparse.Namespace) -> Report:
     """Replace a file or one section. A writer who has not seen the current version is refused, and shown it."""
     pack, actor = the_pack(), actor_of(args)
     try:
-        return written(project_write.write(pack, args.file, text_of(args), actor, args.base, args.section))
-    except project_write.Unseen as unseen:
+        return written(write.write(pack, args.file, text_of(args), actor, args.base, args.section))
+    except write.Unseen as unseen:
         memory.say(f"memory: {memory.describe(unseen)}")
         return shown(args.file, version_of(unseen.current), unseen.current, unseen.status)
 
@@ -139,7 +133,7 @@ def _write(args: argparse.Namespace) -> Report:
 def _gotcha(args: argparse.Namespace) -> Report:
     """Add a lasting trap. When the file is full, the oldest move to history/."""
     pack, actor = the_pack(), actor_of(args)
-    return written(project_write.add_gotcha(pack, as_read(args.title), text_of(args), actor))
+    return written(write.add_gotcha(pack, as_read(args.title), text_of(args), actor))
 
 
 @verbs.add(
@@ -155,20 +149,20 @@ def _decide(args: argparse.Namespace) -> Report:
     """Record a lasting decision as the next ADR."""
     pack, actor = the_pack(), actor_of(args)
     title = checked_title(as_read(args.title))
-    decision = project_decisions.Decision(
+    decision = decisions.Decision(
         title,
         context=section_body("Context", as_read(args.context)),
         decision=section_body("Decision", as_read(args.decision)),
         consequences=section_body("Consequences", as_read(args.consequences)),
         supersedes=args.supersedes,
     )
-    return written(project_decisions.decide(pack, decision, actor))
+    return written(decisions.decide(pack, decision, actor))
 
 
 @verbs.add("deprecate", option("number", "the decision's number", type=decision_number), BY)
 def _deprecate(args: argparse.Namespace) -> Report:
     """Withdraw a decision that nothing replaces. It becomes cold."""
-    name = project_decisions.deprecate(the_pack(), args.number, actor_of(args))
+    name = decisions.deprecate(the_pack(), args.number, actor_of(args))
     return Report({"file": name}, f"Deprecated {PROJECT_PACK}/{name}.")
 
 
@@ -182,7 +176,7 @@ def _history(args: argparse.Namespace) -> Report:
     wanted = set(memory.terms(" ".join(args.query)))
     if not wanted or args.k < 1:
         raise memory.Refusal("history needs some words to look for, and -k of at least 1")
-    passages = project_history.search(the_pack(), wanted, args.k)
+    passages = history.search(the_pack(), wanted, args.k)
     if not passages:
         return Report([], "Nothing found.")
     texts = [f"{passage.file}: {passage.section}\n{passage.text}" for passage in passages]
@@ -193,7 +187,7 @@ def _history(args: argparse.Namespace) -> Report:
 def _check(args: argparse.Namespace) -> Report:
     """Exit 1 on an overrun, a secret, a missing attribution or an undeclared file. It writes nothing, and suits CI."""
     pack = the_pack()
-    problems, warnings = list(project_check.problems(pack)), list(project_check.warnings(pack))
+    problems, warnings = list(check.problems(pack)), list(check.warnings(pack))
     lines = [f"{problem.file}: {problem.rule}: {problem.message}" for problem in problems] or ["The pack is in order."]
     lines += [f"warning: {warning}" for warning in warnings]
     data = {"ok": not problems, "problems": list(map(asdict, problems)), "warnings": warnings}
@@ -203,7 +197,7 @@ def _check(args: argparse.Namespace) -> Report:
 @verbs.add("trim")
 def _trim(args: argparse.Namespace) -> Report:
     """Bring overlong files within their limits, keeping what is cut in history/."""
-    reports = [written(saved) for saved in project_write.trim(the_pack())]
+    reports = [written(saved) for saved in write.trim(the_pack())]
     text = "\n".join(report.text for report in reports) or "There is nothing to trim."
     return Report([report.data for report in reports], text)
 

@@ -7,13 +7,14 @@ import os
 import re
 from dataclasses import asdict, dataclass, replace
 
-import pool_git
-import pool_home
-import sync_base
-import sync_exchange
-from pool_home import REMOTE, SYNC
-from sync_exchange import Outcome
-from sync_layout import BRANCH, MANIFEST
+from memory_sync import base
+from memory_sync import exchange as sync_exchange
+from memory_sync.exchange import Outcome
+from memory_sync.layout import BRANCH, MANIFEST
+
+# isort: split
+from memory_pool import git, home  # after memory_sync, which finds the pool's folder
+from memory_pool.home import REMOTE, SYNC
 
 import memory
 from memory import YES, Report, Verbs, flag, option, plural
@@ -32,10 +33,10 @@ class Remote:
     def load(cls) -> Remote | None:
         if not os.path.exists(SYNC.state(REMOTE)):
             return None
-        return pool_home.load(cls, SYNC.state(REMOTE), "run `sync leave`, and join again")
+        return home.load(cls, SYNC.state(REMOTE), "run `sync leave`, and join again")
 
     def save(self) -> None:
-        pool_home.save(self, SYNC.state(REMOTE))
+        home.save(self, SYNC.state(REMOTE))
 
     @property
     def carries(self) -> str:
@@ -52,7 +53,7 @@ def joined() -> Remote:
 def exchange(remote: Remote) -> Outcome:
     """The caller holds the lock."""
     outcome = Outcome()
-    pool_git.retrying(lambda: sync_exchange.run(SYNC.mirror(), remote.url, remote.journal, outcome))
+    git.retrying(lambda: sync_exchange.run(SYNC.mirror(), remote.url, remote.journal, outcome))
     replace(remote, synced=memory.now()).save()
     return outcome
 
@@ -70,7 +71,7 @@ def report(remote: Remote, outcome: Outcome) -> Report:
 
 def check_is_ours(url: str) -> None:
     """A slip of the hand must not put a person's memory into a pool or a project's repository."""
-    branches, mirror = pool_git.branches(url), SYNC.mirror()
+    branches, mirror = git.branches(url), SYNC.mirror()
     for branch in branches:
         if branch in (branches[0], BRANCH):
             names = mirror.files(mirror.fetch(url, branch))
@@ -97,7 +98,7 @@ def _now(args: argparse.Namespace) -> Report:
 )
 def _join(args: argparse.Namespace) -> Report:
     """Name the remote, and sync for the first time. This is the person's to decide."""
-    remote = Remote(pool_git.address(args.url), args.journal)
+    remote = Remote(git.address(args.url), args.journal)
     exposed = f"your {remote.carries}, with what they quote from your sessions"
     memory.confirm(f"Anyone who can read {remote.url} will be able to read {exposed}. Go ahead?", args.yes)
     with SYNC.locked():
@@ -106,7 +107,7 @@ def _join(args: argparse.Namespace) -> Report:
             SYNC.drop_mirror()  # a `leave` that was killed may have left part of one
         check_is_ours(remote.url)
         if not current or current.url != remote.url:
-            sync_base.discard()
+            base.discard()
         remote.save()
         return report(remote, exchange(remote))
 
@@ -118,8 +119,8 @@ def _leave(args: argparse.Namespace) -> Report:
     if os.path.isdir(SYNC.state()):
         with SYNC.locked():
             memory.remove_file(SYNC.state(REMOTE))
-            pool_home.remove_folder(SYNC.cache())
-            pool_home.remove_folder(SYNC.state())  # last, so that a `leave` that is killed can be run again
+            home.remove_folder(SYNC.cache())
+            home.remove_folder(SYNC.state())  # last, so that a `leave` that is killed can be run again
     if not was_joined:
         return Report({"left": False}, "This machine has no remote.")
     return Report({"left": True}, "This machine no longer syncs. Nothing was deleted, here or in the remote.")

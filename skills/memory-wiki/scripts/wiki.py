@@ -18,22 +18,21 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
-import wiki_archive
-import wiki_ingest
-from wiki_changes import Changes
-from wiki_compare import contradictions
-from wiki_compile import Outcome, compile_vault, maintain, refresh
-from wiki_export import FORMATS, export, export_folder
-from wiki_facts import gather
-from wiki_fix import fix
-from wiki_link import ProjectLink
-from wiki_lint import CHECKS, SEVERITIES, Finding, lint
-from wiki_query import answer_and_file, answer_question
-from wiki_setup import OBSIDIAN_WIKI_CONFIG, adopt, existing_vault, locate, open_vault
-from wiki_state import locked
-from wiki_status import status_of
-from wiki_text import link, listing
-from wiki_vault import EXPORTS, Vault
+from memory_wiki import archive, ingest
+from memory_wiki.changes import Changes
+from memory_wiki.compare import contradictions
+from memory_wiki.compile import Outcome, compile_vault, maintain, refresh
+from memory_wiki.export import FORMATS, export, export_folder
+from memory_wiki.facts import gather
+from memory_wiki.fix import fix
+from memory_wiki.link import ProjectLink
+from memory_wiki.lint import CHECKS, SEVERITIES, Finding, lint
+from memory_wiki.query import answer_and_file, answer_question
+from memory_wiki.setup import OBSIDIAN_WIKI_CONFIG, adopt, existing_vault, locate, open_vault
+from memory_wiki.state import locked
+from memory_wiki.status import status_of
+from memory_wiki.text import link, listing
+from memory_wiki.vault import EXPORTS, Vault
 
 import memory
 from memory import YES, Report, Verbs, flag, option, plural
@@ -91,8 +90,8 @@ def _update(args: argparse.Namespace) -> Report:
     with locked():
         open_vault()
         project = memory.register(project)
-        sync = wiki_ingest.sync_commits(project)
-        wiki_ingest.ingest(wiki_ingest.readmes(project), project)
+        sync = ingest.sync_commits(project)
+        ingest.ingest(ingest.readmes(project), project)
     since = f" since {sync.since[:8]}" if sync.since else ""
     opening = f"{project.name}: {plural(sync.commits, 'commit')} with a reason{since}."
     return _compiled(compile_vault(not args.no_model, "WIKI_UPDATE"), opening, **asdict(sync))
@@ -111,8 +110,8 @@ def _ingest(args: argparse.Namespace) -> Report:
     drafts = os.path.join(locate(), "_raw")
     if not args.paths and not os.path.isdir(drafts):
         raise memory.Refusal(f"name files or folders to ingest, or put drafts in {drafts}")
-    files = wiki_ingest.files_in(args.paths or [drafts])
-    intake = asdict(wiki_ingest.ingest(files, memory.find_project(), named=args.paths))
+    files = ingest.files_in(args.paths or [drafts])
+    intake = asdict(ingest.ingest(files, memory.find_project(), named=args.paths))
     opening = f"Files: {_tally({what: len(paths) for what, paths in intake.items()})}."
     return _compiled(compile_vault(not args.no_model, "INGEST"), opening, **intake)
 
@@ -122,7 +121,7 @@ def _take_out(paths: Sequence[str]) -> Report:
         raise memory.Refusal("--remove needs the files or folders to take out")
     existing_vault()
     with locked():
-        taken_out = wiki_ingest.remove_sources(paths)
+        taken_out = ingest.remove_sources(paths)
         outcome = compile_vault(use_model=False, verb="INGEST")  # even for none, to finish a removal that was killed
     if not taken_out:
         raise memory.Refusal(f"no source is at {listing(paths)}; `wiki status --json` lists the sources")
@@ -237,7 +236,7 @@ def _rebuild(args: argparse.Namespace) -> Report:
     if edited:
         memory.say(f"Your edits to {plural(len(edited), 'compiled page')} would be left only in the archive.")
         memory.confirm("Rebuild all the same?", args.yes)
-    name, outcome = wiki_archive.rebuild(use_model=not args.no_model)
+    name, outcome = archive.rebuild(use_model=not args.no_model)
     return _compiled(outcome, f"Archived first; `wiki restore {name}` goes back.", archive=name)
 
 
@@ -245,8 +244,8 @@ def _rebuild(args: argparse.Namespace) -> Report:
 def _restore(args: argparse.Namespace) -> Report:
     """Archive the vault, then put back the compiled pages of an earlier archive."""
     vault = existing_vault()
-    name = args.archive or wiki_archive.last_rebuild(vault)
-    replaced = wiki_archive.restore(name)
+    name = args.archive or archive.last_rebuild(vault)
+    replaced = archive.restore(name)
     text = f"Restored {name}. What it replaced is archived; `wiki restore {replaced}` goes back."
     return Report({"restored": name, "archive": replaced}, text)
 

@@ -10,9 +10,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from coach_records import FORMAT, Attempt, Fields, Question, T, attempt_from, question_from, records
-
 import memory
+from memory_coach.records import FORMAT, Attempt, Fields, Question, T, attempt_from, question_from, records
 
 QUESTIONS, ATTEMPTS = "question-bank.jsonl", "attempts.jsonl"
 MAX_FILE_BYTES = 16_000_000  # some 40,000 questions or attempts; each command reads them all

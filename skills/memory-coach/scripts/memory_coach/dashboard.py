@@ -6,10 +6,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from coach_records import CATEGORIES, FORMAT, Attempt, Question
-from coach_schedule import MASTERED_DAYS, Review, reviews_from
-
 import memory
+from memory_coach.records import CATEGORIES, FORMAT, Attempt, Question
+from memory_coach.schedule import MASTERED_DAYS, Review, reviews_from
 
 CLEARING_GRADE = 4  # a later answer this good closes a misconception and its task
 

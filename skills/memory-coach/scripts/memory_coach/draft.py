@@ -9,10 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from coach_bank import Bank
-from coach_records import MAX_TEXT, Question, question_id
-
 import memory
+from memory_coach.bank import Bank
+from memory_coach.records import MAX_TEXT, Question, question_id
 
 
 class Prompt(NamedTuple):

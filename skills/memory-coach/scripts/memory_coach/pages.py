@@ -8,10 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, astuple
 
-from coach_bank import Bank
-from coach_dashboard import Dashboard, dashboard
-
 import memory
+from memory_coach.bank import Bank
+from memory_coach.dashboard import Dashboard, dashboard
 
 MAP = "mastery-map.md"
 

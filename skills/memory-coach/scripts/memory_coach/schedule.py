@@ -6,9 +6,8 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from coach_records import Attempt
-
 import memory
+from memory_coach.records import Attempt
 
 PASS = 3  # of grades from 0 to 5
 FIRST_INTERVALS = (1, 6)  # days; each later one is the last times the ease

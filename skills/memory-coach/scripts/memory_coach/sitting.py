@@ -8,11 +8,10 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from itertools import chain, zip_longest
 
-from coach_bank import Bank, all_banks
-from coach_records import CATEGORIES, FORMAT, Attempt, Fields, Question
-from coach_schedule import Review, reviews_from
-
 import memory
+from memory_coach.bank import Bank, all_banks
+from memory_coach.records import CATEGORIES, FORMAT, Attempt, Fields, Question
+from memory_coach.schedule import Review, reviews_from
 
 SITTING = "session.json"
 

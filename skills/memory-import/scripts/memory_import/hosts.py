@@ -8,10 +8,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-import import_notes as notes
-from import_notes import Found, Note, Section, Skipped
-
 import memory
+from memory_import import notes
+from memory_import.notes import Found, Note, Section, Skipped
 
 CLAUDE_TYPES = {
     "user": {"kind": "preference", "scope": "personal"},

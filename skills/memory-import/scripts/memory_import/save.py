@@ -9,10 +9,9 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
-from import_notes import Found, Note, Skipped
-
 import memory
 from memory import Lesson, Project
+from memory_import.notes import Found, Note, Skipped
 
 _project_of = cache(memory.find_project)  # thousands of notes share a few folders
 

@@ -8,10 +8,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import import_notes as notes
-from import_notes import Found, Note, Skipped
-
 import memory
+from memory_import import notes
+from memory_import.notes import Found, Note, Skipped
 
 KOMI_HOSTS = ("claude", "codex")
 KOMI_SCHEMA = "komi.learning/1"

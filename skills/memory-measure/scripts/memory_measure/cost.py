@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
-from measure_metrics import Window
+from memory_measure.metrics import Window
 
 BYTES_PER_TOKEN = 4  # a rule of thumb: hosts do not say what injected text costs them
 

@@ -6,12 +6,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from measure_ledger import Injection, Ledger, Start, Upvote, read_ledger
-from measure_ledger import Json as Json
-from measure_mistakes import mark_repeats
-from measure_sessions import Offer, Session, advice_of, read_sessions
-
 import memory
+from memory_measure.ledger import Injection, Ledger, Start, Upvote, read_ledger
+from memory_measure.ledger import Json as Json
+from memory_measure.mistakes import mark_repeats
+from memory_measure.sessions import Offer, Session, advice_of, read_sessions
 
 COVERED_LESSONS = 10  # active ones, for a project to count as covered; the figure is compounding-intelligence's
 UPVOTE_SECONDS = memory.DAY  # an upvote that comes later than this is not about that session

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from measure_sessions import Session
+from memory_measure.sessions import Session
 
 CONFIDENCE, Z = 0.95, 1.959964
 # With fewer, the interval misses more often than it says; with more, a person waits longer for any answer.

@@ -7,17 +7,15 @@ import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
-import measure_charts as charts
-import measure_words as words
-from measure_charts import Html, tag
-from measure_holdout import Holdout, Outcome
-from measure_metrics import METRICS, Metric, share
-from measure_report import Overview, Period, Returning, Usage
-from measure_words import NO_DATA
-
 import memory
+from memory_measure import charts, words
+from memory_measure.charts import Html, tag
+from memory_measure.holdout import Holdout, Outcome
+from memory_measure.metrics import METRICS, Metric, share
+from memory_measure.report import Overview, Period, Returning, Usage
+from memory_measure.words import NO_DATA
 
-ASSETS = Path(__file__).resolve().parents[1] / "assets"
+ASSETS = Path(__file__).resolve().parents[2] / "assets"
 MAX_LESSONS, MAX_BODY_BYTES = 5000, 2000  # more make the page slow to open
 TITLE = "Is the memory helping?"
 TREND_NOTE = "Badges: the last 7 days against the 7 before, in colour when it is more than chance."

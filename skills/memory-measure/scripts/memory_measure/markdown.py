@@ -5,13 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-import measure_words as words
-from measure_cost import Cost, HookTimes
-from measure_metrics import METRICS, Metric
-from measure_report import Daily, Finding, Overview, Returning
-from measure_words import NO_DATA, one_line, paragraphs
-
 import memory
+from memory_measure import words
+from memory_measure.cost import Cost, HookTimes
+from memory_measure.metrics import METRICS, Metric
+from memory_measure.report import Daily, Finding, Overview, Returning
+from memory_measure.words import NO_DATA, one_line, paragraphs
 
 
 def dashboard(report: Overview) -> str:

@@ -6,12 +6,11 @@ import statistics
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from measure_history import COVERED_LESSONS, History
-from measure_holdout import Share
-from measure_mistakes import Mistake
-
 import memory
 from memory import DAY
+from memory_measure.history import COVERED_LESSONS, History
+from memory_measure.holdout import Share
+from memory_measure.mistakes import Mistake
 
 HALF_LIFE_DAYS = 90  # a quarter: long enough that a quiet month does not read as rot
 IDLE_SECONDS = 1800  # a session this quiet is over; less would count a coffee break as an ending

@@ -15,11 +15,10 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
-from measure_history import Json, project_names
-from measure_mistakes import Mistake, mark_repeats, mistakes_in
-from measure_report import VERSION, answer_to, described
-
 import memory
+from memory_measure.history import Json, project_names
+from memory_measure.mistakes import Mistake, mark_repeats, mistakes_in
+from memory_measure.report import VERSION, answer_to, described
 
 MAX_EXAMPLES = 5  # of each kind, answered and not
 MOMENTS = ("start", "prompt", "tool", "error")

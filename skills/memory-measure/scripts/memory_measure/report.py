@@ -7,16 +7,15 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 
-from measure_cost import Cost, HookTimes, cost, hook_times
-from measure_history import History, Json, Known
-from measure_holdout import Holdout, compare, newcombe
-from measure_ledger import Ledger
-from measure_metrics import METRICS, Metric, Reading, Window, readings
-from measure_mistakes import Mistake, same_rule
-from measure_sessions import Session
-
 import memory
 from memory import DAY
+from memory_measure.cost import Cost, HookTimes, cost, hook_times
+from memory_measure.history import History, Json, Known
+from memory_measure.holdout import Holdout, compare, newcombe
+from memory_measure.ledger import Ledger
+from memory_measure.metrics import METRICS, Metric, Reading, Window, readings
+from memory_measure.mistakes import Mistake, same_rule
+from memory_measure.sessions import Session
 
 VERSION = 1
 WEEK = 7 * DAY

@@ -12,9 +12,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from measure_mistakes import Mistake, is_work, mistakes_in
-
 import memory
+from memory_measure.mistakes import Mistake, is_work, mistakes_in
 
 Advice = list[tuple[str, ...]]  # the ways to act on a lesson, each as the commands that it takes
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Container, Sequence
 
-import measure_words as words
-from measure_history import Json
-from measure_metrics import METRICS
-from measure_report import Overview, Part, Returning
-from measure_words import one_line, paragraphs
-
 from memory import plural
+from memory_measure import words
+from memory_measure.history import Json
+from memory_measure.metrics import METRICS
+from memory_measure.report import Overview, Part, Returning
+from memory_measure.words import one_line, paragraphs
 
 # What fits on one screen. --json has the rest.
 MAX_PARTS, MAX_RETURNING = 10, 5

@@ -5,13 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from measure_cost import Cost, HookTimes
-from measure_holdout import Holdout, Outcome
-from measure_metrics import METRICS, Metric, Reading
-from measure_report import Filters, Overview, Part, Returning, Trend
-
 import memory
 from memory import plural
+from memory_measure.cost import Cost, HookTimes
+from memory_measure.holdout import Holdout, Outcome
+from memory_measure.metrics import METRICS, Metric, Reading
+from memory_measure.report import Filters, Overview, Part, Returning, Trend
 
 Table = list[list[str]]  # the first row is the head
 NO_DATA = "no data"

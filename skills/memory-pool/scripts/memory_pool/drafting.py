@@ -10,13 +10,11 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import pool_format
-import pool_queue
-import pool_scrub
-from pool_format import MAX_TEXT_CHARACTERS, Content, Learning
-from pool_queue import Draft
-
 import memory
+from memory_pool import format as pool_format
+from memory_pool import queue, scrub
+from memory_pool.format import MAX_TEXT_CHARACTERS, Content, Learning
+from memory_pool.queue import Draft
 
 MAX_PER_CALL = 10  # lessons: more spares the daily cap, and gets each less care
 MAX_TAGS = 8  # a few more than the model is asked for, and few enough to review
@@ -51,10 +49,10 @@ class Wording(NamedTuple):
 
 def refresh() -> int:
     """Bring the queue up to date with the lessons that the model pass has marked general. Counts the new drafts."""
-    pool_queue.drop_forgotten()
+    queue.drop_forgotten()
     lessons = _own_lessons()
     active = {known for lesson in lessons for known in lesson.ids}
-    queued = pool_queue.drafts().values()
+    queued = queue.drafts().values()
     for draft in queued:
         if draft.lesson and draft.lesson not in active and draft.status in ("pending", "blocked"):
             os.remove(draft.path)
@@ -72,11 +70,11 @@ def refresh() -> int:
 
 def draft_lessons(lessons: Sequence[memory.Lesson]) -> list[Draft]:
     """Queue a draft of each lesson. What cannot be masked never reaches the model."""
-    names = pool_scrub.private_names()
+    names = scrub.private_names()
     made, usable = [], []
     for lesson in lessons:
         if reason := _why_blocked(lesson):
-            made.append(pool_queue.add(Draft.blocked(lesson, reason), lesson))
+            made.append(queue.add(Draft.blocked(lesson, reason), lesson))
         else:
             usable.append(lesson)
     masked = [_masked(lesson, names) for lesson in usable]
@@ -85,7 +83,7 @@ def draft_lessons(lessons: Sequence[memory.Lesson]) -> list[Draft]:
     if masked and memory.model_ready():
         wordings, note = _rewritten(masked), "rewritten by a model"
     for lesson, wording in zip(usable, wordings):
-        made.append(pool_queue.add(_draft(lesson, wording, names, note), lesson))
+        made.append(queue.add(_draft(lesson, wording, names, note), lesson))
     return made
 
 
@@ -96,10 +94,10 @@ def reword(lesson: memory.Lesson, title: str, body: str) -> Draft:
     if body and not title and lesson.text == lesson.body:  # its title only repeats the text that is being replaced
         title = memory.lesson_from({"body": body}).title
     wording = Wording(title or lesson.title, body or lesson.body)
-    draft = _draft(lesson, wording, pool_scrub.private_names(), "in your words")
+    draft = _draft(lesson, wording, scrub.private_names(), "in your words")
     if draft.status == "blocked":
         raise memory.Refusal(f"that text cannot be published: {draft.note}")
-    return pool_queue.add(draft, lesson)
+    return queue.add(draft, lesson)
 
 
 def why_unfit(content: Content, names: Sequence[str]) -> str:
@@ -110,7 +108,7 @@ def why_unfit(content: Content, names: Sequence[str]) -> str:
         return TOO_LONG
     if pool_format.OPENER in content.text:
         return f"it holds {pool_format.OPENER}, which opens a pool file's record"
-    reasons = pool_scrub.objections_to_sending(content.text, names)
+    reasons = scrub.objections_to_sending(content.text, names)
     return f"it holds {' and '.join(reasons)}" if reasons else ""
 
 
@@ -126,15 +124,15 @@ def _why_blocked(lesson: memory.Lesson) -> str:
         return "it is tagged private"
     if len(text) > MAX_TEXT_CHARACTERS:
         return TOO_LONG
-    grave = {pool_scrub.SECRET, pool_scrub.BUSINESS}.intersection(pool_scrub.objections_to_sending(text, ()))
+    grave = {scrub.SECRET, scrub.BUSINESS}.intersection(scrub.objections_to_sending(text, ()))
     return f"it holds {' and '.join(sorted(grave))}" if grave else ""
 
 
 def _masked(lesson: memory.Lesson, names: Sequence[str]) -> Wording:
     return Wording(
-        title=pool_scrub.without_specifics(lesson.title, names),
-        body=pool_scrub.without_specifics(lesson.body, names),
-        tags=[tag for tag in lesson.tags if not pool_scrub.objections_to_sending(tag, names)],
+        title=scrub.without_specifics(lesson.title, names),
+        body=scrub.without_specifics(lesson.body, names),
+        tags=[tag for tag in lesson.tags if not scrub.objections_to_sending(tag, names)],
     )
 
 

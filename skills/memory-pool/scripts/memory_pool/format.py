@@ -15,10 +15,8 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import pool_ed25519
-import pool_scrub
-
 import memory
+from memory_pool import ed25519, scrub
 
 SCHEMA = "komi.learning/1"
 ORIGIN = "agent:unknown"  # komi-learn signs this origin whatever the file says, so any other would void its co-signing
@@ -84,7 +82,7 @@ class Signature:
     account: str = ""
 
     def is_valid(self, message: bytes) -> bool:
-        return pool_ed25519.verify(from_base64(self.key), message, from_base64(self.value))
+        return ed25519.verify(from_base64(self.key), message, from_base64(self.value))
 
 
 @dataclass(frozen=True)
@@ -96,10 +94,10 @@ class Signer:
 
     @property
     def key(self) -> str:
-        return to_base64(pool_ed25519.public_key(self.secret))
+        return to_base64(ed25519.public_key(self.secret))
 
     def sign(self, message: bytes) -> Signature:
-        return Signature(self.key, to_base64(pool_ed25519.sign(self.secret, message)), self.account)
+        return Signature(self.key, to_base64(ed25519.sign(self.secret, message)), self.account)
 
 
 @dataclass(frozen=True)
@@ -311,7 +309,7 @@ def check_as_reader(path: str, text: str) -> Learning:
         raise memory.Refusal("its id is not the hash of its content")
     if path != learning.path:
         raise memory.Refusal(f"it belongs at {memory.clip(learning.path, 200)}")
-    if reasons := pool_scrub.objections(f"{learning.content.text} \n {learning.content.category}"):
+    if reasons := scrub.objections(f"{learning.content.text} \n {learning.content.category}"):
         raise memory.Refusal(f"it holds {' and '.join(reasons)}")
     valid = learning.valid_signatures()
     if not valid:

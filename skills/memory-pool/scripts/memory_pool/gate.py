@@ -8,11 +8,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import pool_format
-import pool_git
-from pool_format import Learning, Signature
-
 import memory
+from memory_pool import format as pool_format
+from memory_pool import git
+from memory_pool.format import Learning, Signature
 
 FOLDERS = ("learnings", "retractions")
 IGNORED = (".gitkeep", ".DS_Store")
@@ -64,7 +63,7 @@ class Gate:
                     yield Path(parent, name).relative_to(self.root).as_posix()
 
     def _git(self, *arguments: str) -> str:
-        return pool_git.run_git("-C", str(self.root), *arguments, about=f"cannot compare with {self.base}")
+        return git.run_git("-C", str(self.root), *arguments, about=f"cannot compare with {self.base}")
 
     def _files_at_base(self) -> set[str]:
         if self.base.startswith("-"):

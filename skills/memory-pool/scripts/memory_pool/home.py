@@ -9,9 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, TypeVar
 
-from pool_git import Mirror
-
 import memory
+from memory_pool.git import Mirror
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance

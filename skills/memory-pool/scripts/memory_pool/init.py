@@ -8,13 +8,12 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import pool_git
-
 import memory
+from memory_pool import git
 
 BRANCH = "main"
 SUBJECT = "Start the pool"
-SKILL = Path(__file__).resolve().parents[1]
+SKILL = Path(__file__).resolve().parents[2]
 TEMPLATES = {
     "README.md": "pool-readme.md",
     "HARDENING.md": "pool-hardening.md",
@@ -31,8 +30,9 @@ def starter_files(owners: Sequence[str]) -> dict[str, str]:
     files[".github/CODEOWNERS"] = f"# Who must approve a change to the lessons, the workflow or the verifier.\n{rule}\n"
     files["learnings/.gitkeep"] = ""
     files[".github/verifier/memory.py"] = memory.read_text(memory.__file__)
-    for script in sorted(SKILL.glob("scripts/pool*.py")):
-        files[f".github/verifier/skills/memory-pool/scripts/{script.name}"] = memory.read_text(str(script))
+    for script in sorted(SKILL.glob("scripts/**/*.py")):
+        name = script.relative_to(SKILL).as_posix()
+        files[f".github/verifier/skills/memory-pool/{name}"] = memory.read_text(str(script))
     return files
 
 
@@ -42,10 +42,10 @@ def is_remote(url: str) -> bool:
 
 
 def start_remote(url: str, files: Mapping[str, str]) -> None:
-    if pool_git.branches(url):
+    if git.branches(url):
         raise _in_use(url)
     with tempfile.TemporaryDirectory() as scratch:
-        mirror = pool_git.Mirror(scratch)
+        mirror = git.Mirror(scratch)
         mirror.push(url, mirror.commit("", SUBJECT, files), BRANCH)
 
 
@@ -56,12 +56,12 @@ def start_folder(folder: str, files: Mapping[str, str]) -> None:
     for name, text in files.items():
         memory.write_file(os.path.join(folder, name), text)
     repository = os.path.join(folder, ".git")
-    pool_git.remove_locks(repository)
-    pool_git.run_git("init", "--quiet", folder)
-    commit = pool_git.Mirror(repository).commit("", SUBJECT, files)
-    pool_git.run_git("-C", folder, "read-tree", commit)
-    pool_git.run_git("-C", folder, "symbolic-ref", "HEAD", f"refs/heads/{BRANCH}")
-    pool_git.run_git("-C", folder, "update-ref", "HEAD", commit)
+    git.remove_locks(repository)
+    git.run_git("init", "--quiet", folder)
+    commit = git.Mirror(repository).commit("", SUBJECT, files)
+    git.run_git("-C", folder, "read-tree", commit)
+    git.run_git("-C", folder, "symbolic-ref", "HEAD", f"refs/heads/{BRANCH}")
+    git.run_git("-C", folder, "update-ref", "HEAD", commit)
 
 
 def _is_unused(folder: str, files: Mapping[str, str]) -> bool:

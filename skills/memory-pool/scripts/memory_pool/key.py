@@ -6,10 +6,9 @@ import json
 import os
 import re
 
-from pool_format import KEY_BYTES, Signer, from_base64, to_base64
-from pool_home import POOL
-
 import memory
+from memory_pool.format import KEY_BYTES, Signer, from_base64, to_base64
+from memory_pool.home import POOL
 
 
 def signer() -> Signer:

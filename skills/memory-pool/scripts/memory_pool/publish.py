@@ -8,16 +8,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import pool_drafting
-import pool_format
-import pool_git
-import pool_scrub
-import pool_shelf
-from pool_format import Learning, Signer
-from pool_home import POOL
-from pool_pull import Membership, Pool
-
 import memory
+from memory_pool import drafting, git, scrub, shelf
+from memory_pool import format as pool_format
+from memory_pool.format import Learning, Signer
+from memory_pool.home import POOL
+from memory_pool.pull import Membership, Pool
 
 SUMMARIES = {
     "learn": "Adds a signed lesson. Its author has approved this exact text.",
@@ -62,7 +58,7 @@ def retract(membership: Membership, learning_id: str, me: Signer, direct: bool) 
     outcomes = []
     target = membership.fork or membership.url
     proposals = {_branch(action, learning_id, me) for action in ("learn", "corroborate")}
-    for branch in sorted(proposals.intersection(pool_git.branches(target))):
+    for branch in sorted(proposals.intersection(git.branches(target))):
         POOL.mirror().push(target, "", branch)
         outcomes.append(f"Deleted the branch {branch}.")
     if sent := _send(membership, lambda pool: _retraction(pool, learning_id, me), me, direct):
@@ -81,7 +77,7 @@ def _signing(pool: Pool, learning: Learning, me: Signer) -> Change | None:
         raise memory.Refusal("you have retracted this text, and that is final; queue the lesson in other words")
     if learning.path in pool.files:
         learning = pool.learning(learning.path)  # a co-signature covers the file's own origin and parents
-    elif reason := pool_drafting.why_unfit(learning.content, pool_scrub.private_names()):
+    elif reason := drafting.why_unfit(learning.content, scrub.private_names()):
         raise memory.Refusal(f"{reason}; reword it with `pool queue --add`")
     mine = pool_format.identity(me.key, me.account)
     if any(each.key == me.key or pool_format.identity(each.key, each.account) == mine for each in learning.signatures):
@@ -127,9 +123,9 @@ def _send(membership: Membership, plan: Callable[[Pool], Change | None], me: Sig
         _push_proposal(pool, commit, branch)
         return Sent(branch, _request_merge(membership, branch, change))
 
-    sent = pool_git.retrying(attempt)
+    sent = git.retrying(attempt)
     if direct:
-        pool_shelf.sync(membership)
+        shelf.sync(membership)
     return sent
 
 
@@ -139,7 +135,7 @@ def _push_proposal(pool: Pool, commit: str, branch: str) -> None:
     try:
         pool.mirror.push(membership.fork or membership.url, commit, branch, force=True)
     except memory.Failure as failure:
-        if membership.fork or isinstance(failure, pool_git.Overtaken):
+        if membership.fork or isinstance(failure, git.Overtaken):
             raise
         raise memory.Failure(f"{failure}; if you may not write there, `pool join` it again with --fork URL") from None
 

@@ -11,13 +11,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-import pool_format
-import pool_home
-from pool_format import Content, Learning
-from pool_git import Blob, Mirror
-from pool_home import POOL, REMOTE
-
 import memory
+from memory_pool import format as pool_format
+from memory_pool import home
+from memory_pool.format import Content, Learning
+from memory_pool.git import Blob, Mirror
+from memory_pool.home import POOL, REMOTE
 
 MAX_FILES = 100_000  # a first sync of this many takes about a quarter of an hour
 SAVE_EVERY = 2000  # verdicts; a first sync that is killed loses no more than these
@@ -35,10 +34,10 @@ class Membership:
     def load(cls) -> Membership | None:
         if not os.path.exists(POOL.state(REMOTE)):
             return None
-        return pool_home.load(cls, POOL.state(REMOTE), "run `pool leave`, and join again")
+        return home.load(cls, POOL.state(REMOTE), "run `pool leave`, and join again")
 
     def save(self) -> None:
-        pool_home.save(self, POOL.state(REMOTE))
+        home.save(self, POOL.state(REMOTE))
 
 
 @contextmanager
@@ -171,7 +170,7 @@ def _is_pool_file(path: str) -> bool:
 
 def _rules() -> str:
     """Changes with the code that judges, so that an upgrade judges everything again."""
-    sources = [Path(memory.__file__), *sorted(Path(__file__).parent.glob("pool_*.py"))]
+    sources = [Path(memory.__file__), *sorted(Path(__file__).parent.glob("*.py"))]
     return memory.sha256(b"".join(path.read_bytes() for path in sources))
 
 

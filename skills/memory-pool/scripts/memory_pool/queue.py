@@ -9,12 +9,11 @@ import os
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import pool_home
-from pool_format import Learning
-from pool_home import POOL
-from pool_pull import NEAR, Pool, nearness
-
 import memory
+from memory_pool import home
+from memory_pool.format import Learning
+from memory_pool.home import POOL
+from memory_pool.pull import NEAR, Pool, nearness
 
 STATUSES = ("pending", "approved", "published", "retracted", "rejected", "replaced", "blocked")
 
@@ -65,7 +64,7 @@ class Draft:
 
     def save(self, **changes: Any) -> Draft:
         draft = replace(self, **changes)
-        pool_home.save(draft, draft.path)
+        home.save(draft, draft.path)
         return draft
 
 
@@ -73,7 +72,7 @@ def drafts() -> dict[str, Draft]:
     """Everything in the queue, by id."""
     found = {}
     for path in memory.list_folder(POOL.state("queue"), ".json"):
-        draft = pool_home.load(Draft, path, "delete it")
+        draft = home.load(Draft, path, "delete it")
         if draft.path != path:
             raise memory.Refusal(f"{path} is not named after its `id`; delete it")
         if draft.status not in STATUSES:

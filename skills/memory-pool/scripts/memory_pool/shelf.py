@@ -10,13 +10,12 @@ import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
-import pool_format
-import pool_home
-from pool_format import MAX_CORROBORATION
-from pool_home import POOL, REMOTE
-from pool_pull import Membership, Pool
-
 import memory
+from memory_pool import format as pool_format
+from memory_pool import home
+from memory_pool.format import MAX_CORROBORATION
+from memory_pool.home import POOL, REMOTE
+from memory_pool.pull import Membership, Pool
 
 
 @dataclass(frozen=True)
@@ -54,8 +53,8 @@ def sync(membership: Membership) -> Outcome:
 def leave() -> None:
     """The key and the queue stay: without them nothing could be retracted later."""
     memory.remove_file(POOL.state(REMOTE))
-    pool_home.remove_folder(memory.pool_folder())
-    pool_home.remove_folder(POOL.cache())
+    home.remove_folder(memory.pool_folder())
+    home.remove_folder(POOL.cache())
 
 
 def lessons() -> set[str]:

@@ -8,12 +8,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from project_init import instructions_file, marked_section
-from project_limits import AGENTS, DECISION, GOTCHAS, HANDOFF, Size, kind_of
-from project_pack import Pack
-from project_text import is_signed, secret_line, sections
-
 import memory
+from memory_project.init import instructions_file, marked_section
+from memory_project.limits import AGENTS, DECISION, GOTCHAS, HANDOFF, Size, kind_of
+from memory_project.pack import Pack
+from memory_project.text import is_signed, secret_line, sections
 
 HOT_TOTAL_BYTES = 21_000  # about 7,000 tokens, for all that every session reads
 SNIFFED_BYTES = 4096  # a picture or an archive shows a NUL byte well before this

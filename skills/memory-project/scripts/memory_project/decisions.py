@@ -5,11 +5,10 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from project_limits import DECISION, kind_of
-from project_pack import Pack, Saved, refuse_secrets
-from project_text import Section, find_section, joined, paragraphs, signed, split_signature, with_section
-
 import memory
+from memory_project.limits import DECISION, kind_of
+from memory_project.pack import Pack, Saved, refuse_secrets
+from memory_project.text import Section, find_section, joined, paragraphs, signed, split_signature, with_section
 
 STATUS_LINE = r"(?im)^[*> -]{0,4}status\W{0,3}:.*"
 

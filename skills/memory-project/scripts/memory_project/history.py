@@ -7,10 +7,9 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from project_pack import Pack
-from project_text import title_of
-
 import memory
+from memory_project.pack import Pack
+from memory_project.text import title_of
 
 EXCERPT_BYTES = 600  # enough to judge a section by; `project read` gives all of it
 

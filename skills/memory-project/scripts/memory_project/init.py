@@ -10,11 +10,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from project_limits import AGENTS, CARD, COLD_FOLDERS, DECISION, GOTCHAS, HANDOFF, LIMITS
-from project_pack import LOCK, Pack
-from project_text import paragraphs, sections, stamped
-
 import memory
+from memory_project.limits import AGENTS, CARD, COLD_FOLDERS, DECISION, GOTCHAS, HANDOFF, LIMITS
+from memory_project.pack import LOCK, Pack
+from memory_project.text import paragraphs, sections, stamped
 
 BEGIN, END = "<!-- project-memory:begin -->", "<!-- project-memory:end -->"
 TEMPLATE_ACTOR = "memory/init"

@@ -5,9 +5,8 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from project_text import Section, joined, leaves_code_open, paragraphs, sections, split_head, split_signature
-
 import memory
+from memory_project.text import Section, joined, leaves_code_open, paragraphs, sections, split_head, split_signature
 
 CARD, HANDOFF, GOTCHAS, AGENTS = "project-card.md", "handoff.md", "gotchas.md", "AGENTS.md"
 DECISION, DIAGRAM, EXTRA = "decisions/ADR-*.md", "diagrams/*.mmd", "a declared file"

@@ -7,7 +7,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
-from project_limits import (
+import memory
+from memory_project.limits import (
     AGENTS,
     COLD_FOLDERS,
     DECISION,
@@ -21,9 +22,7 @@ from project_limits import (
     tightened,
     without_oldest,
 )
-from project_text import secret_line, unstamped
-
-import memory
+from memory_project.text import secret_line, unstamped
 
 LOCK = ".handoff.lock"  # the name under which other tools lock a pack too
 MAX_TEXT_BYTES = 1_000_000  # of what is written at once, and of a hot or warm file that is read

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 
-from project_init import template
-from project_limits import AGENTS, CARD, DECISION, DIAGRAM, GOTCHAS, HANDOFF, kind_of
-from project_pack import Pack, Saved, refuse_secrets, version_of
-from project_text import (
+import memory
+from memory_project.init import template
+from memory_project.limits import AGENTS, CARD, DECISION, DIAGRAM, GOTCHAS, HANDOFF, kind_of
+from memory_project.pack import Pack, Saved, refuse_secrets, version_of
+from memory_project.text import (
     Section,
     find_section,
     leaves_code_open,
@@ -21,8 +22,6 @@ from project_text import (
     title_of,
     with_section,
 )
-
-import memory
 
 MAX_TITLE = 120  # characters
 DIFF_LINE = r"(?m)^(?:diff --git |@@ -\d{1,9}(?:,\d{1,9})? \+\d)"

@@ -12,7 +12,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pool_home import FORMAT, SYNC
+from memory_pool.home import FORMAT, SYNC
 
 import memory
 

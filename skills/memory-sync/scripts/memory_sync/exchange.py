@@ -10,16 +10,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-import sync_base
-import sync_layout
-import sync_merge
-import sync_text
-import sync_wiki
-from pool_git import Blob, Mirror, blob_id
-from sync_base import Arrival, Version
-from sync_layout import BRANCH, MANIFEST, Manifest, erased_ids, is_lesson
+from memory_pool.git import Blob, Mirror, blob_id
 
 import memory
+from memory_sync import base, layout, merge, wiki
+from memory_sync import text as sync_text
+from memory_sync.base import Arrival, Version
+from memory_sync.layout import BRANCH, MANIFEST, Manifest, erased_ids, is_lesson
 
 
 @dataclass
@@ -54,13 +51,13 @@ class Exchange:
         self.manifest = Manifest()
         if MANIFEST in self.remote:
             self.manifest = Manifest.parse(sync_text.plain(mirror.text(self.remote[MANIFEST])))
-        self.layout = sync_layout.lay_out(self.manifest.projects, journal)
+        self.layout = layout.lay_out(self.manifest.projects, journal)
         self.ours: dict[str, Version] = {}
         self.theirs: dict[str, Version] = {}
         for name, blob in self.remote.items():
             if place := self.layout.place(name):
                 self.theirs.setdefault(place.path, Version(name, blob.id))
-        self.base = sync_base.load(mirror.history(commit))
+        self.base = base.load(mirror.history(commit))
         self.base.commit = commit
         self.base.files = self._still_in_place(self.base.files)
 
@@ -190,10 +187,10 @@ class Exchange:
         if path not in self.ours or self.ours[path].blob == _blob(self.base.files, path):
             return theirs
         name, ours = self.theirs[path].name, self._our_text(path)
-        merged = sync_merge.merge(name, self._base_text(path), ours, theirs)
+        merged = merge.merge(name, self._base_text(path), ours, theirs)
         if merged is not None:
             return merged
-        copy_name, copy_text = sync_merge.conflict_copy(name, ours)
+        copy_name, copy_text = merge.conflict_copy(name, ours)
         copy = os.path.join(os.path.dirname(path), copy_name)
         memory.write_file(copy, copy_text)
         self.outcome.conflicts.append(copy)
@@ -240,22 +237,22 @@ class Exchange:
 
     def _is_other_edition(self, path: str, theirs: str) -> bool:
         """Whether another machine has compiled a page of which this one makes its own edition."""
-        if not sync_wiki.stamp_of(theirs) or not sync_wiki.is_compiled_here():
+        if not wiki.stamp_of(theirs) or not wiki.is_compiled_here():
             return False
-        is_compiled = bool(sync_wiki.stamp_of(self._our_text(path)))
-        if sync_wiki.is_untouched(theirs):
+        is_compiled = bool(wiki.stamp_of(self._our_text(path)))
+        if wiki.is_untouched(theirs):
             return is_compiled or path not in self.ours
-        is_only_edited = sync_wiki.stamp_of(theirs) == sync_wiki.stamp_of(self._base_text(path))  # merges as any edit
+        is_only_edited = wiki.stamp_of(theirs) == wiki.stamp_of(self._base_text(path))  # merges as any edit
         return is_compiled and not is_only_edited and self.theirs[path].blob in self.manifest.own_lines
 
     def _keep_our_edition(self, path: str, theirs: str) -> None:
         """Take the person's lines from their edition. Ours is sent only if it has such lines that they lack."""
         ours, agreed = self._our_text(path), self.base.files.get(path)
         is_known_there = agreed is not None and _blob(self.ours, path) in (agreed.blob, agreed.edition)
-        has_news = sync_wiki.is_edited(ours) and not is_known_there
-        if sync_wiki.is_edited(theirs):
+        has_news = wiki.is_edited(ours) and not is_known_there
+        if wiki.is_edited(theirs):
             hashes = self.manifest.own_lines[self.theirs[path].blob]
-            merged = sync_wiki.with_their_lines(self._base_text(path), ours, theirs, hashes)
+            merged = wiki.with_their_lines(self._base_text(path), ours, theirs, hashes)
             if merged != ours:
                 if not self._may_change(path):
                     return
@@ -299,15 +296,15 @@ class Exchange:
             self.base.save()
             return
         self.base.commit = self.mirror.commit(self.base.commit, f"Sync {memory.plural(len(changes), 'file')}", files)
-        self.base.save(sync_base.IF_PUSHED)
+        self.base.save(base.IF_PUSHED)
         self.mirror.push(url, self.base.commit, BRANCH)
-        sync_base.confirm_push()
+        base.confirm_push()
         self.outcome.sent = len(changes)
 
     def _manifest_after(self, changes: Mapping[str, str | None]) -> Manifest:
         unchanged = {version.blob for path, version in self.theirs.items() if path not in changes}
         own_lines = {page: hashes for page, hashes in self.manifest.own_lines.items() if page in unchanged}
-        own_lines.update(sync_wiki.own_lines(text for text in changes.values() if text))
+        own_lines.update(wiki.own_lines(text for text in changes.values() if text))
         return Manifest(self.layout.projects, own_lines)
 
 

@@ -41,7 +41,7 @@ class Manifest:
     """What the remote says of itself."""
 
     projects: dict[str, Listed] = field(default_factory=dict)  # by key
-    own_lines: dict[str, list[str]] = field(default_factory=dict)  # see sync_wiki.own_lines; by the page's id in git
+    own_lines: dict[str, list[str]] = field(default_factory=dict)  # see wiki.own_lines; by the page's id in git
 
     @classmethod
     def parse(cls, text: str) -> Manifest:

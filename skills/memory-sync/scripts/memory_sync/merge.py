@@ -8,12 +8,12 @@ import tempfile
 from collections.abc import Mapping
 from typing import Any
 
-from pool_home import SYNC
-from sync_layout import is_lesson
-from sync_text import front_matter
-from sync_wiki import stamp_of, stamped, unstamped
+from memory_pool.home import SYNC
 
 import memory
+from memory_sync.layout import is_lesson
+from memory_sync.text import front_matter
+from memory_sync.wiki import stamp_of, stamped, unstamped
 
 COUNTERS = ("helped", "failed")
 MAX_QUOTES = 12  # as the store keeps them: the first and the latest

@@ -15,10 +15,10 @@ import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from pool_git import blob_id
-from sync_text import front_matter
+from memory_pool.git import blob_id
 
 import memory
+from memory_sync.text import front_matter
 
 BOOK = ".memory-wiki.json"  # the wiki's record of what it wrote; only a vault that is compiled here has one
 _STAMP = re.compile(r"(?m)^<!-- memory-wiki ([0-9a-f]{12}) -->[ \t]*(?:\n|$)")  # the hash of a page as it was compiled

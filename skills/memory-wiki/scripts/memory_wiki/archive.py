@@ -8,15 +8,14 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from wiki_book import BOOK
-from wiki_compile import Outcome, add_prose, refresh
-from wiki_manifest import MANIFEST, read_manifest, write_manifest
-from wiki_setup import open_vault
-from wiki_state import locked
-from wiki_vault import ARCHIVES, UNFINISHED, Vault
-from wiki_write import write_index
-
 import memory
+from memory_wiki.book import BOOK
+from memory_wiki.compile import Outcome, add_prose, refresh
+from memory_wiki.manifest import MANIFEST, read_manifest, write_manifest
+from memory_wiki.setup import open_vault
+from memory_wiki.state import locked
+from memory_wiki.vault import ARCHIVES, UNFINISHED, Vault
+from memory_wiki.write import write_index
 
 META = "archive-meta.json"
 

@@ -9,11 +9,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from wiki_files import write_changed
-from wiki_state import MAX_RECORD_BYTES, VERSION, check_version
-from wiki_text import digest
-
 import memory
+from memory_wiki.files import write_changed
+from memory_wiki.state import MAX_RECORD_BYTES, VERSION, check_version
+from memory_wiki.text import digest
 
 BOOK = ".memory-wiki.json"
 

@@ -8,16 +8,16 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import count
 
-from wiki_book import Draft, Writing
-from wiki_daily import render_daily
-from wiki_facts import Knowledge
-from wiki_manifest import read_manifest, updated_manifest, write_manifest
-from wiki_note import Note
-from wiki_plan import Page, Plan, daily_key
-from wiki_render import Sheet, render_answer, render_page
-from wiki_text import WIKILINK, split_link
-from wiki_vault import Vault
-from wiki_write import retract, with_edits, write_drafts, write_index
+from memory_wiki.book import Draft, Writing
+from memory_wiki.daily import render_daily
+from memory_wiki.facts import Knowledge
+from memory_wiki.manifest import read_manifest, updated_manifest, write_manifest
+from memory_wiki.note import Note
+from memory_wiki.plan import Page, Plan, daily_key
+from memory_wiki.render import Sheet, render_answer, render_page
+from memory_wiki.text import WIKILINK, split_link
+from memory_wiki.vault import Vault
+from memory_wiki.write import retract, with_edits, write_drafts, write_index
 
 
 class Changes:

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from wiki_lint import Finding
-from wiki_model import TEXT, array, ask, is_quoted
-from wiki_note import Note
-from wiki_passages import objects
-from wiki_text import digest, unmarked
-from wiki_vault import Vault
-from wiki_words import alike
-
 import memory
+from memory_wiki.lint import Finding
+from memory_wiki.model import TEXT, array, ask, is_quoted
+from memory_wiki.note import Note
+from memory_wiki.passages import objects
+from memory_wiki.text import digest, unmarked
+from memory_wiki.vault import Vault
+from memory_wiki.words import alike
 
 SHARED_TERMS = 2  # few, since a pair that is missed here is never compared
 PAIRS_PER_CALL = 8

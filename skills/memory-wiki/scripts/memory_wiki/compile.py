@@ -6,18 +6,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from wiki_changes import Changes
-from wiki_erase import purge_copies
-from wiki_facts import gather
-from wiki_files import remove_leftovers
-from wiki_model import calls_left, in_calls, write_prose
-from wiki_plan import Page
-from wiki_sessions import local
-from wiki_setup import open_vault
-from wiki_state import locked, read_state, state_path, update_state
-from wiki_vault import Vault
-
 import memory
+from memory_wiki.changes import Changes
+from memory_wiki.erase import purge_copies
+from memory_wiki.facts import gather
+from memory_wiki.files import remove_leftovers
+from memory_wiki.model import calls_left, in_calls, write_prose
+from memory_wiki.plan import Page
+from memory_wiki.sessions import local
+from memory_wiki.setup import open_vault
+from memory_wiki.state import locked, read_state, state_path, update_state
+from memory_wiki.vault import Vault
 
 
 @dataclass

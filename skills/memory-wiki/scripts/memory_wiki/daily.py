@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from wiki_book import Draft
-from wiki_facts import Fact
-from wiki_render import Sheet
-from wiki_sessions import Sitting, local
-from wiki_text import inline, listing
-
 import memory
+from memory_wiki.book import Draft
+from memory_wiki.facts import Fact
+from memory_wiki.render import Sheet
+from memory_wiki.sessions import Sitting, local
+from memory_wiki.text import inline, listing
 
 MAX_EDITED = 5  # files that are named; the others are counted
 

@@ -6,17 +6,16 @@ import os
 import shutil
 from collections.abc import Collection
 
-from wiki_book import BOOK
-from wiki_changes import rests_on_erased
-from wiki_export import refresh_exports
-from wiki_facts import Knowledge
-from wiki_files import remove_leftovers
-from wiki_manifest import read_manifest, write_manifest
-from wiki_state import read_state
-from wiki_vault import ARCHIVES, UNFINISHED, Vault
-from wiki_write import retract, write_index
-
 import memory
+from memory_wiki.book import BOOK
+from memory_wiki.changes import rests_on_erased
+from memory_wiki.export import refresh_exports
+from memory_wiki.facts import Knowledge
+from memory_wiki.files import remove_leftovers
+from memory_wiki.manifest import read_manifest, write_manifest
+from memory_wiki.state import read_state
+from memory_wiki.vault import ARCHIVES, UNFINISHED, Vault
+from memory_wiki.write import retract, write_index
 
 
 def purge_copies(vault: Vault, known: Knowledge) -> None:

@@ -6,14 +6,13 @@ import json
 import os
 from collections.abc import Collection, Iterable
 
-import wiki_graph
-from wiki_facts import Knowledge
-from wiki_files import remove_leftovers, remove_with_folders, write_changed
-from wiki_okf import bundle
-from wiki_state import VERSION, check_version, read_state, update_state
-from wiki_vault import EXPORTS, Vault, path_in
-
 import memory
+from memory_wiki import graph as wiki_graph
+from memory_wiki.facts import Knowledge
+from memory_wiki.files import remove_leftovers, remove_with_folders, write_changed
+from memory_wiki.okf import bundle
+from memory_wiki.state import VERSION, check_version, read_state, update_state
+from memory_wiki.vault import EXPORTS, Vault, path_in
 
 RECEIPT = ".memory-export.json"
 _GRAPHS = {

@@ -9,13 +9,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from wiki_sessions import MAX_ENTITIES, Sitting, local, read_sittings
-from wiki_sources import Passage, Source, stored_sources
-from wiki_state import forgotten_mark
-from wiki_text import CITATION, capitalised, digest, page_slug
-from wiki_words import entities_in
-
 import memory
+from memory_wiki.sessions import MAX_ENTITIES, Sitting, local, read_sittings
+from memory_wiki.sources import Passage, Source, stored_sources
+from memory_wiki.state import forgotten_mark
+from memory_wiki.text import CITATION, capitalised, digest, page_slug
+from memory_wiki.words import entities_in
 
 FACT_ID = re.compile(r"(?:lesson|commit|passage|progress|session)-[0-9a-z]{8,}")
 _COMMIT_FRILLS = r"^(?:fix|feat|chore|docs|refactor|perf|test|build|ci|style)(?:\([^()]{0,40}\))?!?: +| \(#\d+\)$"

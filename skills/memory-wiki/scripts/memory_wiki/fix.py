@@ -6,13 +6,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from wiki_lint import Finding, aliased_tags, index_faults, missing_links
-from wiki_note import Note
-from wiki_text import bullets, link, page_slug
-from wiki_vault import Vault
-from wiki_write import index_line, write_index
-
 import memory
+from memory_wiki.lint import Finding, aliased_tags, index_faults, missing_links
+from memory_wiki.note import Note
+from memory_wiki.text import bullets, link, page_slug
+from memory_wiki.vault import Vault
+from memory_wiki.write import index_line, write_index
 
 _RELATED = re.compile(r"(?i)#+ (?:related|see also)")
 

@@ -10,12 +10,11 @@ from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 
-from wiki_text import first_marker, printable
-from wiki_vault import Vault
-
 import memory
+from memory_wiki.text import first_marker, printable
+from memory_wiki.vault import Vault
 
-_PAGE = Path(__file__).resolve().parents[1] / "assets" / "graph.html"
+_PAGE = Path(__file__).resolve().parents[2] / "assets" / "graph.html"
 _NODE_KEYS = ("label", "category", "tags", "summary", "community")
 _EDGE_KEYS = ("relation", "confidence")
 

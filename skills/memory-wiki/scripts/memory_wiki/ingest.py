@@ -6,15 +6,14 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from wiki_files import file_hash, portable
-from wiki_note import is_stamped
-from wiki_passages import File, chat_passages, document_passages
-from wiki_setup import open_vault
-from wiki_sources import Passage, Source, stored_source, stored_sources
-from wiki_state import locked, update_state
-from wiki_text import listing
-
 import memory
+from memory_wiki.files import file_hash, portable
+from memory_wiki.note import is_stamped
+from memory_wiki.passages import File, chat_passages, document_passages
+from memory_wiki.setup import open_vault
+from memory_wiki.sources import Passage, Source, stored_source, stored_sources
+from memory_wiki.state import locked, update_state
+from memory_wiki.text import listing
 
 CHATS = (".json", ".jsonl")
 TEXTS = (".md", ".markdown", ".txt", ".rst", *CHATS)  # what is taken from a folder

@@ -5,9 +5,8 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 
-from wiki_files import write_like
-
 import memory
+from memory_wiki.files import write_like
 
 POINTER = "If `./wiki/index.md` exists, it lists a wiki of past decisions and lessons. Read only the pages you need."
 IGNORED = "/wiki"

@@ -9,18 +9,17 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from wiki_changes import Changes
-from wiki_facts import FACT_ID, Knowledge
-from wiki_files import file_hash
-from wiki_ingest import MAX_SOURCE_BYTES
-from wiki_manifest import read_manifest
-from wiki_note import MAX_SUMMARY, MAX_TAGS, Note
-from wiki_text import WIKILINK, page_slug, provenance_of
-from wiki_vault import Vault
-from wiki_words import key_terms
-from wiki_write import index_line
-
 import memory
+from memory_wiki.changes import Changes
+from memory_wiki.facts import FACT_ID, Knowledge
+from memory_wiki.files import file_hash
+from memory_wiki.ingest import MAX_SOURCE_BYTES
+from memory_wiki.manifest import read_manifest
+from memory_wiki.note import MAX_SUMMARY, MAX_TAGS, Note
+from memory_wiki.text import WIKILINK, page_slug, provenance_of
+from memory_wiki.vault import Vault
+from memory_wiki.words import key_terms
+from memory_wiki.write import index_line
 
 SEVERITIES = ("error", "warning", "suggestion")
 CHECKS = {

@@ -9,14 +9,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from wiki_facts import Fact
-from wiki_files import portable
-from wiki_plan import Plan, daily_key
-from wiki_state import MAX_RECORD_BYTES
-from wiki_text import digest
-from wiki_vault import Vault
-
 import memory
+from memory_wiki.facts import Fact
+from memory_wiki.files import portable
+from memory_wiki.plan import Plan, daily_key
+from memory_wiki.state import MAX_RECORD_BYTES
+from memory_wiki.text import digest
+from memory_wiki.vault import Vault
 
 MANIFEST = ".manifest.json"
 OURS = "memory:"  # opens the keys of our rows

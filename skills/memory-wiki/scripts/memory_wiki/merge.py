@@ -10,9 +10,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 
-from wiki_text import digest
-
 import memory
+from memory_wiki.text import digest
 
 COMPUTED = ("sources", "provenance", "updated")  # fields that follow from the claims, whoever else has set them
 WORDED = ("title", "summary", "question", "tags")  # fields of ours in which `forget --hard` may have blanked a phrase

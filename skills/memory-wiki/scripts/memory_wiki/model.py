@@ -7,14 +7,13 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from wiki_book import Claim, Writing
-from wiki_note import MAX_SUMMARY
-from wiki_passages import objects
-from wiki_plan import Page
-from wiki_text import PROVENANCE, page_slug
-from wiki_words import key_terms
-
 import memory
+from memory_wiki.book import Claim, Writing
+from memory_wiki.note import MAX_SUMMARY
+from memory_wiki.passages import objects
+from memory_wiki.plan import Page
+from memory_wiki.text import PROVENANCE, page_slug
+from memory_wiki.words import key_terms
 
 PURPOSE = "wiki compile"
 PROMPT_BYTES = 24_000  # of sources in one call, whatever the size of the vault

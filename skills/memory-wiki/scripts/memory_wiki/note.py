@@ -8,9 +8,8 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
 
-from wiki_text import CITATION, HEADING, MARKDOWN_LINK, WIKILINK, page_slug, prose_lines, split_link
-
 import memory
+from memory_wiki.text import CITATION, HEADING, MARKDOWN_LINK, WIKILINK, page_slug, prose_lines, split_link
 
 MAX_NOTE_BYTES = 50_000_000  # the index of 150,000 pages; a stray file that is larger would slow every command
 MAX_SUMMARY = 200  # characters, and

@@ -10,13 +10,12 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
-from wiki_facts import FACT_ID, Fact, Knowledge
-from wiki_note import CATEGORIES, Note
-from wiki_passages import objects
-from wiki_text import MARKER, WIKILINK, inline, page_slug, provenance_of, split_link
-from wiki_vault import Vault
-
 import memory
+from memory_wiki.facts import FACT_ID, Fact, Knowledge
+from memory_wiki.note import CATEGORIES, Note
+from memory_wiki.passages import objects
+from memory_wiki.text import MARKER, WIKILINK, inline, page_slug, provenance_of, split_link
+from memory_wiki.vault import Vault
 
 _TYPES = {
     "concepts": "Concept",

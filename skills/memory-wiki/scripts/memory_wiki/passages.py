@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from wiki_sources import Passage
-from wiki_text import HEADING, fenced
-
 import memory
+from memory_wiki.sources import Passage
+from memory_wiki.text import HEADING, fenced
 
 MAX_DOCUMENT_CHARS = 4_000_000  # a few hundred pages; more would bury the rest of the wiki
 FULL_CHARS = 600  # a passage ends at the next blank line from here on: a point and its reason

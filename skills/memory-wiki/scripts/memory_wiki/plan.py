@@ -8,11 +8,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from wiki_facts import Fact, Knowledge
-from wiki_text import capitalised, page_slug
-from wiki_words import alike
-
 import memory
+from memory_wiki.facts import Fact, Knowledge
+from memory_wiki.text import capitalised, page_slug
+from memory_wiki.words import alike
 
 MAX_FACTS = 24  # on one page; more go on a second, which keeps pages readable and prompts bounded
 MAX_MENTIONS = 12  # on the page of a tool or file; the newest are kept

@@ -7,17 +7,16 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from wiki_book import Claim, Writing
-from wiki_compile import refresh
-from wiki_facts import Knowledge, cited_facts
-from wiki_model import CLAIM_RULES, CLAIMS, TEXT, array, ask, checked_claims
-from wiki_setup import open_vault
-from wiki_state import locked, read_state
-from wiki_text import MARKER, digest, first_marker, page_slug, sentences, unmarked
-from wiki_vault import Vault
-from wiki_words import key_terms
-
 import memory
+from memory_wiki.book import Claim, Writing
+from memory_wiki.compile import refresh
+from memory_wiki.facts import Knowledge, cited_facts
+from memory_wiki.model import CLAIM_RULES, CLAIMS, TEXT, array, ask, checked_claims
+from memory_wiki.setup import open_vault
+from memory_wiki.state import locked, read_state
+from memory_wiki.text import MARKER, digest, first_marker, page_slug, sentences, unmarked
+from memory_wiki.vault import Vault
+from memory_wiki.words import key_terms
 
 MAX_QUESTION = 2000  # characters; a longer text is a document, and matches everything
 MAX_SECTIONS = 40  # that the search returns, from which

@@ -7,15 +7,25 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 
-from wiki_book import Claim, Draft, Writing
-from wiki_facts import Fact
-from wiki_files import portable
-from wiki_note import CATEGORIES, MAX_SUMMARY, MAX_TAGS
-from wiki_plan import EVERYWHERE, Page, Plan, daily_key
-from wiki_text import FENCE, block, bullets, capitalised, inline, link, listing, prose_lines, provenance_of, section
-from wiki_words import gist
-
 import memory
+from memory_wiki.book import Claim, Draft, Writing
+from memory_wiki.facts import Fact
+from memory_wiki.files import portable
+from memory_wiki.note import CATEGORIES, MAX_SUMMARY, MAX_TAGS
+from memory_wiki.plan import EVERYWHERE, Page, Plan, daily_key
+from memory_wiki.text import (
+    FENCE,
+    block,
+    bullets,
+    capitalised,
+    inline,
+    link,
+    listing,
+    prose_lines,
+    provenance_of,
+    section,
+)
+from memory_wiki.words import gist
 
 MAX_FACT_BYTES = 20_000  # a longer lesson is cut, and its footnote leads to the whole
 MENTION_BYTES = 240  # enough to decide whether to follow the link

@@ -12,12 +12,11 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from wiki_files import write_changed
-from wiki_state import VERSION
-from wiki_text import capitalised, sentences
-from wiki_words import entities_in, gist, is_filler
-
 import memory
+from memory_wiki.files import write_changed
+from memory_wiki.state import VERSION
+from memory_wiki.text import capitalised, sentences
+from memory_wiki.words import entities_in, gist, is_filler
 
 LAST_EXCHANGES = 4  # which say how it ended; the first, which says what was wanted, is kept as well
 ASKED_BYTES = 260  # of an exchange: two or three sentences, so that a day's log can be skimmed

@@ -5,11 +5,10 @@ from __future__ import annotations
 import os
 import re
 
-from wiki_book import BOOK
-from wiki_state import read_state, update_state
-from wiki_vault import Vault
-
 import memory
+from memory_wiki.book import BOOK
+from memory_wiki.state import read_state, update_state
+from memory_wiki.vault import Vault
 
 OBSIDIAN_WIKI_CONFIG = "~/.obsidian-wiki/config"
 _TEMPLATES = {  # a category, and then headings

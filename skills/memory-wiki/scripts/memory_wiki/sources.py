@@ -5,11 +5,10 @@ from __future__ import annotations
 import os
 from dataclasses import asdict, dataclass
 
-from wiki_files import file_hash
-from wiki_state import MAX_RECORD_BYTES, VERSION, check_version, state_path
-from wiki_text import digest
-
 import memory
+from memory_wiki.files import file_hash
+from memory_wiki.state import MAX_RECORD_BYTES, VERSION, check_version, state_path
+from memory_wiki.text import digest
 
 
 @dataclass

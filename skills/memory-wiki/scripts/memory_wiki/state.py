@@ -9,10 +9,9 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from wiki_files import write_changed
-from wiki_text import digest
-
 import memory
+from memory_wiki.files import write_changed
+from memory_wiki.text import digest
 
 VERSION = 1  # of the book, the state, the stored sources and an export's receipt
 MAX_RECORD_BYTES = 500_000_000  # of any of those, and of the manifest: far above the largest vault that compiles

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from wiki_archive import archives
-from wiki_changes import Changes
-from wiki_facts import Knowledge
-from wiki_manifest import read_manifest, source_rows
-from wiki_vault import Vault
+from memory_wiki.archive import archives
+from memory_wiki.changes import Changes
+from memory_wiki.facts import Knowledge
+from memory_wiki.manifest import read_manifest, source_rows
+from memory_wiki.vault import Vault
 
 HUBS = 5  # as many as fit on a line or two
 

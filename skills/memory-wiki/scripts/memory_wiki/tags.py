@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from wiki_text import page_slug
+from memory_wiki.text import page_slug
 
 
 def parse_taxonomy(text: str) -> dict[str, str]:

@@ -8,14 +8,13 @@ import posixpath
 from collections import Counter, defaultdict
 from functools import cached_property
 
-from wiki_book import BOOK, Book, Revision
-from wiki_files import remove_with_folders, write_like
-from wiki_merge import closest_base, line_hashes
-from wiki_note import CATEGORIES, MAX_NOTE_BYTES, Link, Note, stamped
-from wiki_tags import parse_taxonomy
-from wiki_text import digest
-
 import memory
+from memory_wiki.book import BOOK, Book, Revision
+from memory_wiki.files import remove_with_folders, write_like
+from memory_wiki.merge import closest_base, line_hashes
+from memory_wiki.note import CATEGORIES, MAX_NOTE_BYTES, Link, Note, stamped
+from memory_wiki.tags import parse_taxonomy
+from memory_wiki.text import digest
 
 EXPORTS = "wiki-export"
 ARCHIVES = "_archives"

@@ -7,9 +7,8 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from itertools import combinations
 
-from wiki_text import sentences
-
 import memory
+from memory_wiki.text import sentences
 
 READ_CHARS = 20_000  # a text has shown by then what it is about, and the rest only costs time
 MAX_COURTESY_CHARS = 70  # a longer sentence that opens with thanks goes on to say something

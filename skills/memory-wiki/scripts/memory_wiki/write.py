@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 
-from wiki_book import Draft, Revision
-from wiki_merge import Unwanted, line_hashes, merge
-from wiki_note import CATEGORIES, MAX_SUMMARY, MAX_TAGS, Note
-from wiki_text import WIKILINK, digest, inline, link, page_slug, section, split_link
-from wiki_vault import Vault
-
 import memory
+from memory_wiki.book import Draft, Revision
+from memory_wiki.merge import Unwanted, line_hashes, merge
+from memory_wiki.note import CATEGORIES, MAX_SUMMARY, MAX_TAGS, Note
+from memory_wiki.text import WIKILINK, digest, inline, link, page_slug, section, split_link
+from memory_wiki.vault import Vault
 
 
 def with_edits(vault: Vault, note: Note, compiled: str, unwanted: Unwanted) -> str:
