@@ -5,10 +5,13 @@ their settings. All that it prints after `│` is memory.py's own output, and it
 """
 
 import json
+import runpy
 import sys
 import tempfile
 import textwrap
 from pathlib import Path
+
+runpy.run_path(str(Path(__file__).resolve().parent / "support/paths.py"))
 
 from world import World, agent, ago, copy_pack, shell, user
 

@@ -15,9 +15,9 @@ def test_the_demo_shows_the_loop_with_the_standard_library_and_leaves_nothing(wo
 
 def test_the_demo_fails_when_the_hooks_say_nothing(world):
     broken = copy_pack(world.root / "broken")
-    (broken / "tests").mkdir()
-    for name in ("demo.py", "world.py"):
-        shutil.copy(ROOT / "tests" / name, broken / "tests")
+    (broken / "tests/support").mkdir(parents=True)
+    for name in ("demo.py", "support/paths.py", "support/world.py"):
+        shutil.copy(ROOT / "tests" / name, broken / "tests" / name)
     with (broken / "memory.py").open("a") as file:
         file.write("HookCall._recall = lambda self: {}\n")
 

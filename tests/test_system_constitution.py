@@ -1,9 +1,9 @@
 """SYSTEM.md states the constants that the code really uses."""
 
 import re
-import sys
 
-import pytest
+from memory_project.limits import AGENTS, COLD_FOLDERS, LIMITS
+from memory_project.text import signed
 from world import ROOT
 
 import memory
@@ -21,19 +21,11 @@ def table(first_heading):
     }
 
 
-@pytest.fixture
-def scripts(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "skills/memory-project/scripts")
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-
-
 def test_the_budgets_of_recall():
     assert table("Injection") == {moment: [size] for moment, size in memory.BUDGETS.items()}
 
 
-def test_the_tiers_and_limits_of_the_pack(scripts):
-    from project_limits import AGENTS, COLD_FOLDERS, LIMITS
-
+def test_the_tiers_and_limits_of_the_pack():
     hot = (*memory.HOT_FILES, AGENTS)
     limits = {name: ["hot" if name in hot else "warm", x.bytes, x.lines] for name, x in LIMITS.items()}
     assert table("File of the project pack") == limits
@@ -47,9 +39,7 @@ def test_the_other_limits():
     assert stated and stated == actual
 
 
-def test_the_scopes_the_frame_the_mask_and_the_attribution(scripts):
-    from project_text import signed
-
+def test_the_scopes_the_frame_the_mask_and_the_attribution():
     assert tuple(table("Scope")) == memory.SCOPES
     for stated in (memory.MASK, memory.FRAME_OPENING.split()[0]):
         assert f"`{stated}`" in SYSTEM

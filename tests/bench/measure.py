@@ -7,6 +7,7 @@ python tests/bench/measure.py picture    # renews docs/dashboard.png; needs play
 import os
 import random
 import resource
+import runpy
 import shutil
 import sys
 import tempfile
@@ -14,11 +15,10 @@ import time
 from collections import Counter
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-sys.path[:0] = [str(ROOT), str(ROOT / "tests"), str(ROOT / "tests/measure")]
+runpy.run_path(str(Path(__file__).resolve().parents[1] / "support/paths.py"))
 
-import measure_sim  # noqa: E402
-from world import World, agent, ago, edit, shell, user  # noqa: E402
+import measure_sim
+from world import ROOT, World, agent, ago, edit, shell, user
 
 
 def timed(world, label, *arguments):

@@ -11,7 +11,7 @@ import base64
 import json
 import random
 import resource
-import sys
+import runpy
 import tempfile
 import time
 from dataclasses import replace
@@ -19,11 +19,13 @@ from pathlib import Path
 
 from nacl.signing import SigningKey
 
-TESTS = Path(__file__).resolve().parents[1]
-sys.path[:1] = [str(TESTS.parent), str(TESTS), str(TESTS / "pool")]
+runpy.run_path(str(Path(__file__).resolve().parents[1] / "support/paths.py"))
 
-from poolkit import Remote, learning, memory, pool_format  # noqa: E402
-from world import World, copy_pack  # noqa: E402
+from memory_pool import format as pool_format
+from poolkit import Remote, learning
+from world import World, copy_pack
+
+import memory
 
 SIGNERS = 200
 CHANGED = 10

@@ -9,12 +9,14 @@ sizes are real and no time is a model's. Exits 1 if a prompt grows by half, or l
 import json
 import random
 import resource
+import runpy
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+runpy.run_path(str(Path(__file__).resolve().parents[1] / "support/paths.py"))
+
 from world import World, copy_pack
 
 COMMON = "cache queue deploy token schema retry export client parser worker timeout index shard lock batch".split()

@@ -3,7 +3,7 @@
     python tests/bench/year.py [--sessions 1000] [--seed 1] [--wordings tuned|held-out|all] [--model] [--json]
 
 Five repositories get rules, hear them repeated in other words, and have some reversed; their files are renamed and
-deleted, and a command fails and is fixed. The wordings are in tests/lifecycle/wordings.txt. Every step is a call of
+deleted, and a command fails and is fixed. The wordings are in tests/bench/wordings.txt. Every step is a call of
 the command line, made in this process with a scratch home and a clock that is set to the session's time.
 
 The model's stand-in sees only the prompt. It knows what each wording means, so it shows what the code makes of a
@@ -18,6 +18,7 @@ import json
 import os
 import random
 import re
+import runpy
 import subprocess
 import sys
 import tempfile
@@ -29,10 +30,11 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-ROOT = Path(__file__).resolve().parents[2]
-sys.path.insert(0, str(ROOT))
+runpy.run_path(str(Path(__file__).resolve().parents[1] / "support/paths.py"))
 
-import memory  # noqa: E402
+from paths import ROOT
+
+import memory
 
 PROJECTS = ("shop", "ledger", "atlas", "relay", "studio")
 TOPICS_PER_PROJECT = 12
@@ -69,7 +71,7 @@ class Language:
     def __init__(self, marks: str) -> None:
         self.prompts: dict[str, str] = {}
         self.positions: dict[str, list[Position]] = {}
-        for line in (ROOT / "tests/lifecycle/wordings.txt").read_text(encoding="utf-8").splitlines():
+        for line in (ROOT / "tests/bench/wordings.txt").read_text(encoding="utf-8").splitlines():
             if line[:1].isalpha():
                 topic, _, self.prompts[line.partition(":")[0]] = line.partition(":")
             elif line.startswith("="):

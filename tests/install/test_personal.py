@@ -325,7 +325,7 @@ def test_uninstall_ends_a_worker_that_is_waiting_for_a_model(world, settings):
 
 
 def test_purge_knows_every_name_that_the_code_uses_in_the_home():
-    sources = [ROOT / "memory.py", *ROOT.glob("skills/*/scripts/*.py")]
+    sources = [ROOT / "memory.py", *ROOT.glob("skills/*/scripts/**/*.py")]
     used = {name for path in sources for name in re.findall(r'\bhome\("([^"]+)"', path.read_text(encoding="utf-8"))}
     assert {"lessons", "pack"} <= used <= set(memory.HOME_ENTRIES)
 

@@ -2,18 +2,19 @@
 
 import importlib.util
 import os
+import runpy
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-sys.path[:0] = [str(folder) for folder in Path(__file__).resolve().parents[1:3]]
+runpy.run_path(str(Path(__file__).resolve().parents[1] / "support/paths.py"))
 
 
 def fuzz(name, seconds):
     import atheris
 
-    with atheris.instrument_imports(include=["memory", "pool_format"]):
+    with atheris.instrument_imports(include=["memory", "memory_pool.format"]):
         import parsers
     parser, corpus = getattr(parsers, name), Path("corpus")
     corpus.mkdir()

@@ -2,16 +2,12 @@
 
 import json
 import os
-import sys
 from contextlib import suppress
 
+from memory_pool import format as pool_format
 from world import ROOT
 
 import memory
-
-sys.path.append(str(ROOT / "skills/memory-pool/scripts"))
-
-import pool_format
 
 SAMPLES = ROOT / "tests/samples"
 
@@ -93,7 +89,7 @@ SEEDS = {
         '---\nsession: "s"\n---\n' + memory.render_entry(memory.Entry("command", "make", memory.now(), "k", 2, "error"))
     ],
     commented_json: ['{ // mine\n "a": [1, /* two */ 2], "hooks": {"Stop": [{"hooks": [{"command": "x"}]}]}\n}\n'],
-    pool_file: _texts("tests/pool/samples/*-signer*.md"),
+    pool_file: _texts("tests/skills/pool/samples/*-signer*.md"),
     model_answer: [json.dumps({"lessons": [{**_LESSON, "confirms": "", "general": False}]})],
     mcp: [json.dumps({"id": 1, "method": "tools/call", "params": _CALL})],
     event: [json.dumps(_EVENT)],

@@ -5,17 +5,15 @@ import json
 import os
 import shutil
 import signal
-import sys
 import time
 
 import pytest
 from faults import STRESS, Forked
 from kills import Trial
-from world import ROOT
+from memory_pool import format as pool_format
+from poolkit import BISECT, Remote, learning, write
 
-sys.path.insert(0, str(ROOT / "tests/pool"))
-
-from poolkit import BISECT, Remote, learning, memory, pool_format, write
+import memory
 
 REWORDED = "Mark a good and a bad commit, then let bisect halve the range."
 RULE = "Deploys go through the canary ring before anything else."

@@ -202,7 +202,7 @@ def measure_maintain(world):
 
 @scene
 def import_komi(world):
-    shutil.copytree(ROOT / "tests/importing/komi-store/komi", world.home / ".claude/komi")
+    shutil.copytree(ROOT / "tests/skills/import/komi-store/komi", world.home / ".claude/komi")
     return world.call("import", "--from", "komi")
 
 

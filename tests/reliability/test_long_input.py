@@ -2,23 +2,18 @@
 
 import json
 import re
-import sys
 import time
 from functools import partial
 
 import parsers
 import pytest
 from faults import STRESS
-from world import ROOT
+from memory_import import notes as import_notes
+from memory_pool import scrub as pool_scrub
+from memory_project import text as project_text
+from memory_wiki import text as wiki_text
 
 import memory
-
-sys.path += [str(folder) for folder in ROOT.glob("skills/*/scripts")]
-
-import import_notes
-import pool_scrub
-import project_text
-import wiki_text
 
 RUNS = [
     *" \n\ta1A-.:/\\\"'`<[{(#*@$=_,;|>密%)}", "a ", "a.", "a-", "1.", "a/", '\\"', "[[", "<!--", "a: ", "- ",

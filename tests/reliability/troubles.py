@@ -1,7 +1,8 @@
-"""Troubles that a machine can be in. To time the hooks in each: PYTHONPATH=.:tests python THIS_FILE"""
+"""Troubles that a machine can be in. To time the hooks in each: python tests/reliability/troubles.py"""
 
 import json
 import os
+import runpy
 import signal
 import subprocess
 import sys
@@ -9,6 +10,8 @@ import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
+
+runpy.run_path(str(Path(__file__).resolve().parents[1] / "support/paths.py"))
 
 import pytest
 from faults import TALK, Forked

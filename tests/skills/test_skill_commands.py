@@ -20,7 +20,7 @@ def run_all(world, commands, values, **options):
 
 
 def test_progress(world):
-    vectors = json.loads((ROOT / "tests/progress/progress-vectors.json").read_text("utf-8"))
+    vectors = json.loads((ROOT / "tests/upkeep/progress-vectors.json").read_text("utf-8"))
     world.commit({"event.json": vectors["valid"][0]["input"]})
     run_all(world, [words for words in shown("progress") if words != ["remember"]], {})
     assert "Work stopped here" in world.injected("SessionStart")
@@ -55,9 +55,7 @@ def test_coach(world):
 
 
 def test_pool(world):
-    remote, private = world.root / "pool.git", world.root / "private.git"
-    for path in (remote, private):
-        world.git("init", "-q", "--bare", "-b", "main", path)
+    world.git("init", "-q", "--bare", "-b", "main", remote := world.root / "pool.git")
     world.run("pool", "init", world.root / "seed")
     world.commit({}, cwd=world.root / "seed")
     world.git("push", "-q", remote, "HEAD:main", cwd=world.root / "seed")
@@ -67,12 +65,15 @@ def test_pool(world):
     for words in shown("pool"):
         values = {"URL": remote, "LESSON": lessons[0], "ID": lessons[1], "DIR": world.root / "new"}
         values["TEXT"] = "Give git bisect a script, and it finds the first bad commit alone."
-        if words[:2] == ["sync", "join"]:
-            words = [*words[:2], private, "--yes"]
         if words[:2] == ["pool", "reject"]:
             values["ID"] = world.json("pool", "queue")[0]["id"]
         world.run(*(values.get(word, word) for word in words))
     assert (world.root / "new/README.md").exists()
+
+
+def test_sync(world):
+    world.git("init", "-q", "--bare", "-b", "main", remote := world.root / "private.git")
+    run_all(world, [[*words, "--yes"] if "join" in words else words for words in shown("sync")], {"URL": remote})
 
 
 def test_a_private_lesson_is_never_drafted_for_a_pool(world):

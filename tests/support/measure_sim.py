@@ -3,20 +3,16 @@
 import json
 import os
 import random
-import sys
 import time
 from collections import defaultdict
 from functools import cache
-from pathlib import Path
 from unittest import mock
 
+from memory_measure.holdout import compare
+from memory_measure.mistakes import Mistake, mark_repeats
+from memory_measure.sessions import Session
+
 import memory
-
-sys.path.insert(0, str(Path(memory.__file__).parent / "skills/memory-measure/scripts"))
-
-from measure_holdout import compare
-from measure_mistakes import Mistake, mark_repeats
-from measure_sessions import Session
 
 DAY = 86_400
 PITFALLS = [  # a command, its error, and what works

@@ -5,19 +5,15 @@ import io
 import os
 import subprocess
 import sys
-from pathlib import Path
 from unittest import mock
 
+from memory_pool import format as pool_format
+from memory_pool import git as pool_git
 from world import ROOT, World
-
-sys.path.insert(0, str(ROOT / "skills/memory-pool/scripts"))
-
-import pool_format
-import pool_git
 
 import memory
 
-SAMPLES = Path(__file__).with_name("samples")
+SAMPLES = ROOT / "tests/skills/pool/samples"
 BISECT = ("Use git bisect for regressions", "Mark one good and one bad commit, then let bisect halve the range.")
 
 

@@ -13,9 +13,9 @@ import sys
 import time
 import uuid
 from datetime import datetime, timedelta, timezone
-from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
+from paths import ROOT
+
 TOOLS = ("git", "sh", "true", "false", "env", "cat", "sleep", "dirname")
 # Loads memory.py from cached bytecode, as the installed hooks do, which keeps the suite quick.
 BOOT = "import sys; sys.path.insert(0, sys.argv.pop(1)); import memory; sys.exit(memory.main())"

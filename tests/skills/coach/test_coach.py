@@ -1,8 +1,8 @@
 import json
-import sys
 
 import pytest
-from world import ROOT, ago
+from memory_coach.schedule import Review
+from world import ago
 
 import memory
 
@@ -56,11 +56,7 @@ def coach(world):
 
 
 @pytest.fixture
-def review(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "skills/memory-coach/scripts")
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    from coach_schedule import Review
-
+def review():
     return Review()
 
 

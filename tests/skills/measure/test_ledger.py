@@ -80,7 +80,7 @@ def test_the_hash_holds_out_the_set_share_and_nobody_by_default(monkeypatch):
 
 def test_the_interval_matches_an_independent_implementation():
     """The values are those of statsmodels: confint_proportions_2indep(..., method="newcomb")."""
-    from measure_holdout import Share, newcombe
+    from memory_measure.holdout import Share, newcombe
 
     assert newcombe(Share(56, 70), Share(48, 80)) == pytest.approx((0.0524, 0.3339), abs=1e-4)
     assert newcombe(Share(5, 56), Share(0, 29)) == pytest.approx((-0.0381, 0.1926), abs=1e-4)

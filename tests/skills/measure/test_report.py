@@ -232,7 +232,7 @@ def test_with_no_data_there_is_no_number_and_nothing_is_written(world):
     ],
 )
 def test_a_hit_is_advice_that_was_given_and_only_then_acted_on(lesson, moment, given_at, steps, is_hit):
-    from measure_history import load
+    from memory_measure.history import load
 
     home, start = Home(), days_ago(1)
     shop = home.project("shop")

@@ -1,15 +1,12 @@
 import hashlib
 import json
 
-import poolkit  # noqa: F401  (puts the skill's scripts on the path)
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from memory_pool import ed25519 as ed
 from nacl.exceptions import CryptoError
 from nacl.signing import SigningKey, VerifyKey
-
-# isort: split
-import pool_ed25519 as ed
 
 SECRETS, MESSAGES = st.binary(min_size=32, max_size=32), st.binary(max_size=200)
 EIGHTH_ROOT = bytes.fromhex("26e8958fc2b227b045c3f489f2ef98f0d5dfac05d3c63339b13802886d53fc05")

@@ -6,10 +6,8 @@ import random
 import sys
 
 import pytest
+from memory_pool import scrub as pool_scrub
 from poolkit import BISECT, Machine, Remote
-
-# isort: split
-import pool_scrub
 
 pytestmark = pytest.mark.extras
 # Runs in a scratch home. Publishes the learning on stdin, if there is one, and prints what it accepts from the pool.

@@ -4,7 +4,8 @@ import shutil
 import threading
 
 import pytest
-from poolkit import BISECT, Machine, learning, member, pool_format, signer
+from memory_pool import format as pool_format
+from poolkit import BISECT, Machine, learning, member, signer
 from world import ago
 
 PROMPT = "use git bisect for regressions"

@@ -1,9 +1,6 @@
-import poolkit  # noqa: F401  (puts the skill's scripts on the path)
 import pytest
-
-# isort: split
-import pool_scrub
-from pool_scrub import objections, objections_to_sending, without_specifics
+from memory_pool import scrub as pool_scrub
+from memory_pool.scrub import objections, objections_to_sending, without_specifics
 
 BARRED = {
     "Use sk-" + "proj-abc_def-0123456789abcdefXYZ here": pool_scrub.SECRET,

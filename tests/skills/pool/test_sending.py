@@ -2,7 +2,9 @@ import json
 from dataclasses import replace
 
 import pytest
-from poolkit import BISECT, Machine, Remote, learning, member, pool_format, pool_git, signer
+from memory_pool import format as pool_format
+from memory_pool import git as pool_git
+from poolkit import BISECT, Machine, Remote, learning, member, signer
 from world import World, agent, user
 
 REWORDED = ("Use git bisect for a regression", "Mark a good and a bad commit, then let bisect halve the range.")

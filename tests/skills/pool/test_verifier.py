@@ -4,7 +4,8 @@ import sys
 
 import pytest
 import yaml
-from poolkit import SAMPLES, Machine, Remote, learning, member, pool_format, signer, write
+from memory_pool import format as pool_format
+from poolkit import SAMPLES, Machine, Remote, learning, member, signer, write
 from world import ago
 
 VERDICTS = json.loads((SAMPLES / "verdicts.json").read_text())  # komi-learn 0.5.0's, on files that it signed

@@ -3,13 +3,13 @@ import shutil
 from pathlib import Path
 
 import pytest
-from poolkit import Machine, Remote, pool_git, write
+from installing import from_pack, release
+from memory_pool import git as pool_git
+from memory_sync import exchange as sync_exchange
+from memory_sync import merge as sync_merge
+from memory_sync import wiki as sync_wiki
+from poolkit import Machine, Remote, write
 from world import World, user
-
-# isort: split
-import sync_exchange
-import sync_merge
-import sync_wiki
 
 import memory
 
@@ -394,3 +394,10 @@ def test_a_compiled_wiki_settles_and_carries_the_persons_edits(pair, compilers, 
         assert "A line of my own." in lines
         assert [line for line in lines if len(line) > 15 and lines.count(line) > 1] == []
         assert not list(machine.store.rglob("*conflict*.md")) and not list(machine.store.rglob("*-memory.md"))
+
+
+def test_without_the_pools_folder_one_line_says_what_is_missing(world):
+    pack = release(world, "no-pool")
+    shutil.rmtree(pack / "skills/memory-pool")
+    (line,) = world.execute([*from_pack(pack), "sync", "status"], status=1).stderr.splitlines()
+    assert "`sync` needs the folder skills/memory-pool" in line

@@ -1,15 +1,11 @@
 import cProfile
-import sys
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from world import ROOT
-
-sys.path.insert(0, str(ROOT / "skills/memory-wiki/scripts"))
-import wiki_text
-import wiki_words
-from wiki_merge import line_hashes, merge
+from memory_wiki import text as wiki_text
+from memory_wiki import words as wiki_words
+from memory_wiki.merge import line_hashes, merge
 
 CLAIMS = st.lists(st.integers(0, 12), unique=True, min_size=1)
 MARKUP = st.lists(st.sampled_from([*"[]`\\\n<^%!# a", "[[", "]]", "```", "~~~", "[^x]", "<!--", "- "])).map("".join)
