@@ -1,6 +1,7 @@
 """The model pass: what a model is shown, what is believed of its answer, and what it may cost."""
 
 import json
+import os
 import subprocess
 import time
 
@@ -446,3 +447,14 @@ def test_a_session_that_is_erased_during_its_model_call_does_not_come_back(world
     world.run("forget", "--session", "talk")
     world.settle()
     assert not world.files_holding(WISH)
+
+
+def test_an_agent_that_plays_the_model_gets_its_own_session_and_hears_why_a_proposal_fell(world):
+    for days, subject in ((2, "invoices"), (0.01, "leading zeros"), (1, "refunds")):
+        path = world.transcript(user(f"The export must keep {subject} as text"), agent("Noted."), start=ago(days))
+        os.utime(path, (time.time() - days * 86400,) * 2)
+    world.run("distill", "--all", "--no-model")
+    assert "leading zeros" in world.run("distill", "--prompt").stdout
+    proposal = {"title": "Zeros", "body": "Keep them.", "kind": "fact", "scope": "project", "evidence": "never said so"}
+    done = world.run("distill", "--answer", "-", stdin=json.dumps({"lessons": [proposal]}))
+    assert "its quote is not in the session" in done.stderr

@@ -103,3 +103,18 @@ def test_a_cloned_lesson_cannot_claim_to_be_the_persons_own(tmp_path):
 def test_the_manual_describes_every_field():
     manual = (ROOT / "docs/formats.md").read_text(encoding="utf-8")
     assert [name for name in lesson_from(FULL).fields() if f"`{name}`" not in manual] == []
+
+
+@pytest.mark.parametrize("rest", ["", ". Finance sets them.", ", as " + "finance and " * 8 + "sales have agreed."])
+def test_an_edited_lesson_is_not_served_under_its_old_words(world, rest):
+    path = Path(world.json("remember", f"Rates are monthly{rest}")["path"])
+    path.write_text("weekly".join(path.read_text(encoding="utf-8").rsplit("monthly", 1)), encoding="utf-8")
+    given = world.injected("SessionStart", source="startup")
+    assert "weekly" in given
+    assert "monthly" not in given
+
+
+def test_a_title_of_its_own_outlasts_an_edit(world):
+    path = Path(world.json("remember", "They are monthly.", "--title", "Rates")["path"])
+    path.write_text(path.read_text().replace("monthly", "weekly"))
+    assert "Rates: They are weekly." in world.run("recall").stdout

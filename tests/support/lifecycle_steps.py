@@ -38,3 +38,11 @@ def imported(world, *lessons):
 
 def proposal(body, evidence, **fields):
     return {"title": body, "body": body, "kind": "preference", "scope": "project", "evidence": evidence, **fields}
+
+
+def lines(rows):
+    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+
+
+def fill(world, count):
+    world.run("import", "-", stdin=lines({"body": f"Widget {number} is blue."} for number in range(count)))

@@ -115,3 +115,13 @@ def test_erasing_leaves_a_one_word_title_where_it_stands_elsewhere(world):
     world.learn(user("Is the database slow?"))
     world.run("forget", world.json("remember", "Staging lives on alpha-7", "--title", "Database")["id"], "--hard")
     assert "database" in journal_text(world) and not world.files_holding("alpha-7")
+
+
+def test_an_erased_session_leaves_the_backlog(world):
+    world.run("install", "--host", "claude")
+    path = world.transcript(user("Never deploy on Fridays."))
+    world.hook("SessionEnd", session=path.stem, transcript_path=path)
+    world.settle()
+    assert world.json("status")["backlog"] == 1
+    world.run("forget", "--session", path.stem)
+    assert world.json("status")["backlog"] == 0

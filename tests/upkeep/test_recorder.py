@@ -6,8 +6,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from core.sandbox import read_only_home
 from recording import TASK, VECTORS, Layout, event, record
+from sandbox import read_only_home
 from world import ago
 
 # Dies just before the Nth call that changes a file outside the caches. Python's audit hook sees every such call.

@@ -1,9 +1,4 @@
-"""What a newcomer meets in the first days: corrections as people type them, and commands as agents run them."""
-
-import json
-import os
-import time
-from pathlib import Path
+"""Corrections as people type them, and commands as agents run them: what the rule pass makes of each."""
 
 import pytest
 from world import agent, ago, shell, user
@@ -68,44 +63,3 @@ def test_an_error_behind_tail_is_remembered_until_the_next_turn(world):
     path = world.transcript(user("test it"), shell("pytest | tail", NO_MODULE), agent("They cannot be imported."))
     world.run("distill", "--no-model", path)
     assert world.learn(user("go on"), shell("uv run pytest"), session=path.stem)["learned"] == 1
-
-
-@pytest.mark.parametrize("rest", ["", ". Finance sets them.", ", as " + "finance and " * 8 + "sales have agreed."])
-def test_an_edited_lesson_is_not_served_under_its_old_words(world, rest):
-    path = Path(world.json("remember", f"Rates are monthly{rest}")["path"])
-    path.write_text("weekly".join(path.read_text(encoding="utf-8").rsplit("monthly", 1)), encoding="utf-8")
-    given = world.injected("SessionStart", source="startup")
-    assert "weekly" in given
-    assert "monthly" not in given
-
-
-def test_a_title_of_its_own_outlasts_an_edit(world):
-    path = Path(world.json("remember", "They are monthly.", "--title", "Rates")["path"])
-    path.write_text(path.read_text().replace("monthly", "weekly"))
-    assert "Rates: They are weekly." in world.run("recall").stdout
-
-
-def test_an_agent_that_plays_the_model_gets_its_own_session_and_hears_why_a_proposal_fell(world):
-    for days, subject in ((2, "invoices"), (0.01, "leading zeros"), (1, "refunds")):
-        path = world.transcript(user(f"The export must keep {subject} as text"), agent("Noted."), start=ago(days))
-        os.utime(path, (time.time() - days * 86400,) * 2)
-    world.run("distill", "--all", "--no-model")
-    assert "leading zeros" in world.run("distill", "--prompt").stdout
-    proposal = {"title": "Zeros", "body": "Keep them.", "kind": "fact", "scope": "project", "evidence": "never said so"}
-    done = world.run("distill", "--answer", "-", stdin=json.dumps({"lessons": [proposal]}))
-    assert "its quote is not in the session" in done.stderr
-
-
-def test_sharing_a_personal_lesson_says_that_other_projects_lose_it(world):
-    lesson = world.json("remember", "Write short commit messages.", "--scope", "personal")
-    assert "this repository only" in world.run("share", lesson["id"]).stderr
-
-
-def test_an_erased_session_leaves_the_backlog(world):
-    world.run("install", "--host", "claude")
-    path = world.transcript(user("Never deploy on Fridays."))
-    world.hook("SessionEnd", session=path.stem, transcript_path=path)
-    world.settle()
-    assert world.json("status")["backlog"] == 1
-    world.run("forget", "--session", path.stem)
-    assert world.json("status")["backlog"] == 0
