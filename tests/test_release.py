@@ -1,6 +1,6 @@
 """What a release promised stays: its commands, flags, JSON keys, settings, hook lines, paths and Python API.
 
-`PYTHONPATH=.:tests python tests/test_release.py` prints today's promises, for a new release's file in fixtures/.
+`PYTHONPATH=tests/support python tests/test_release.py` prints today's promises, for a new release's file in fixtures/.
 """
 
 import json

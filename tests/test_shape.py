@@ -13,7 +13,7 @@ from world import BOOT, ROOT
 import memory
 
 SOURCE = (ROOT / "memory.py").read_text(encoding="utf-8")
-SCRIPTS = sorted(ROOT.glob("skills/*/scripts/*.py"))
+SCRIPTS = sorted(ROOT.glob("skills/*/scripts/**/*.py"))
 PLACES = ("*.md", "docs/*.md", "skills/*/*.md", "skills/*/references/*.md")
 DOCUMENTS = sorted(path for place in PLACES for path in ROOT.glob(place))
 
@@ -99,7 +99,7 @@ def test_a_skill_uses_only_exported_names(script):
 
 
 def test_no_function_is_longer_than_sixty_lines():
-    trees = {path.name: ast.parse(path.read_text(encoding="utf-8")) for path in [ROOT / "memory.py", *SCRIPTS]}
+    trees = {path: ast.parse(path.read_text(encoding="utf-8")) for path in [ROOT / "memory.py", *SCRIPTS]}
     functions = [
         (name, node) for name, tree in trees.items() for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)
     ]
