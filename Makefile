@@ -6,13 +6,16 @@ PYTEST = $(VENV)/bin/python -m pytest -q
 # One more than there are cores, since many tests wait for another process.
 WORKERS ?= $(shell $(PYTHON) -c "import os; print((os.cpu_count() or 1) + 1)")
 
-.PHONY: demo test test-hosts test-extras test-browser test-package stress bench lint verify sums docs
+.PHONY: demo check test test-hosts test-extras test-browser test-package stress bench lint verify sums docs
 
 demo:  ## the whole loop in a scratch home, with no host, key or network
 	$(PYTHON) tests/demo.py
 
 verify:  ## the assertions of VERIFY.md, with the standard library only
 	$(PYTHON) memory.py verify
+
+check: lint  ## lint, types, and the tests that need no scratch world: under a minute
+	$(PYTEST) -n auto --quick
 
 test: $(VENV)/ready  ## TESTS may name some
 	$(PYTEST) -n $(WORKERS) $(TESTS)

@@ -6,6 +6,21 @@ import pytest
 from world import World, copy_pack
 
 
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="only the shape tests, and those that need no pack to run")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("quick"):
+        config.hook.pytest_deselected(items=[item for item in items if not is_quick(item)])
+        items[:] = filter(is_quick, items)
+
+
+def is_quick(item):
+    """Whatever runs the product as a program needs the fixture `pack`, if only through `world`."""
+    return item.path.name == "test_shape.py" or "pack" not in item.fixturenames
+
+
 @pytest.fixture(scope="session")
 def pack(tmp_path_factory):
     return copy_pack(tmp_path_factory.mktemp("pack") / "memory")
