@@ -622,7 +622,7 @@ class HookCall:
 
     def _note(self, event: str, **details: object) -> None:
         with suppress(OSError):
-            note(event, session=self.session[:100], host=self.host.name, project=self.project.key, **details)
+            write_ledger(event, session=self.session[:100], host=self.host.name, project=self.project.key, **details)
 
     def _capture(self) -> None:
         if self.moment in ("prompt", "turn", "end"):
@@ -1141,7 +1141,7 @@ def _settles_something(hit: Hit) -> bool:
 def _concluded(decisions: Sequence[tuple[Hit, Match]], room: int) -> Iterator[Hit]:
     """Each decision as its conclusion, in an equal share of the room, with the command that shows the rest."""
     for position, (hit, match) in enumerate(decisions):
-        more = f" (More: {command_line()} show {short_id(hit.id)})"
+        more = f" (More: {launcher()} show {short_id(hit.id)})"
         size = min(room // len(decisions), 1700) - len(more.encode()) - 100  # the line's label takes the 100
         if size > 200:
             note = "earlier, so the item above may amend it" if position else ""
@@ -2189,8 +2189,8 @@ def _is_habit(order: Phrasing) -> bool:
 
 
 def _tools_in(said: Phrasing) -> set[str]:
-    """The words that name a program or one of the RIVALS."""
-    return {word for word in said.text.replace("_", "").split() if word in _PROGRAMS or word in rival_names()}
+    """The words that name a program or one of the ALTERNATIVES."""
+    return {word for word in said.text.replace("_", "").split() if word in _PROGRAMS or word in alternative_names()}
 
 
 def rule_fields(rule: str) -> Json:
@@ -2780,7 +2780,7 @@ def model_notice() -> str:
     return (
         f"The model pass is on: new sessions go, scrubbed, to {where}, "
         f"at most {setting('distill.daily_calls')} calls and {setting('distill.daily_tokens'):,} tokens a day.\n"
-        f"  To stop that: {command_line()} config distill.enabled false"
+        f"  To stop that: {launcher()} config distill.enabled false"
     )
 
 
@@ -2805,17 +2805,17 @@ def ask_model(purpose: str, instructions: str, data: str, schema: Json, origin: 
         if is_over or spent["calls"] >= setting("distill.daily_calls"):
             raise CapReached("the daily cap on model calls or tokens is reached; the work waits until tomorrow (UTC)")
         call = {"call": os.urandom(6).hex(), "purpose": purpose, "host": target}
-        note("model", **call, tokens=tokens)
+        write_ledger("model", **call, tokens=tokens)
         try:
             reply = _call_model(target, instructions, prompt, schema, origin, health.plain)
             tokens = reply.tokens or tokens
             answer = parse_answer(reply.text, schema)
         except Failure as error:
-            note("model_done", **call, tokens=tokens, ok=False)
+            write_ledger("model_done", **call, tokens=tokens, ok=False)
             health.after(describe(error)).save(target)
             raise Failure(f"the model call through {target} failed: {describe(error)}") from None
         tokens = reply.tokens or _tokens_in(instructions + prompt + reply.text)
-        note("model_done", **call, tokens=tokens, cost=reply.cost, ok=True)
+        write_ledger("model_done", **call, tokens=tokens, cost=reply.cost, ok=True)
         health.after("").save(target)
     return answer
 
@@ -2981,7 +2981,7 @@ def credit(store: Store, lesson: Lesson, outcome: str, session: str = "") -> Les
     """Move a lesson's confidence by what came of it: `worked` or `failed` in use, `up` or `down` by a verdict."""
     step = CREDITS[outcome]
     with store.locked():
-        note("credit", id=lesson.id, outcome=outcome, session=session, project=store.project.key)
+        write_ledger("credit", id=lesson.id, outcome=outcome, session=session, project=store.project.key)
         if not lesson.is_own:
             return lesson
         lesson = read_lesson(lesson.path, lesson.scope)
@@ -3106,7 +3106,7 @@ class Store:
         """The lessons, in any state, that could say the same as this one or the opposite."""
         stance, shelves, queries = stance_of(lesson), self.trusted, [lesson.text[:1000], *lesson.errors[:1]]
         if stance and stance.options:
-            queries.append(" ".join(name for name in rival_names() if not stance.options.isdisjoint(terms(name))))
+            queries.append(" ".join(name for name in alternative_names() if not stance.options.isdisjoint(terms(name))))
         hits = (hit for query in queries for hit, _ in self.index.ranked(shelves, query, 30, QUICK, states=STATES))
         found = {other.path: other for other in lessons_in(hits) if other.path != lesson.path}
         return sorted(found.values(), key=lambda other: (other.state != "active", not other.is_own))
@@ -3289,7 +3289,7 @@ def lessons_by_project(projects: Iterable[Project], states: Collection[str] = ("
 
 
 # Choices of which a project makes one, each with the words for what it is a choice of. A lone option is a yes or no.
-RIVALS = """
+ALTERNATIVES = """
     npm pnpm yarn bun: package manager install add dependency script node javascript
     pip uv poetry pipenv conda pdm: package manager install add dependency python environment
     tabs spaces: indent indentation
@@ -3339,7 +3339,7 @@ class Stance(Record):
     wanted: frozenset[str]
     refused: frozenset[str]
     about: frozenset[str]
-    options: frozenset[str]  # the RIVALS among which it chooses
+    options: frozenset[str]  # the ALTERNATIVES among which it chooses
     assigns: bool  # it reads "use this for that"
     announces_change: bool
 
@@ -3349,14 +3349,14 @@ class Stance(Record):
 
 
 @cache
-def rival_names() -> tuple[str, ...]:
-    """Every option in RIVALS."""
-    return unique(name for line in RIVALS.split("\n") for name in line.partition(":")[0].split())
+def alternative_names() -> tuple[str, ...]:
+    """Every option in ALTERNATIVES."""
+    return unique(name for line in ALTERNATIVES.split("\n") for name in line.partition(":")[0].split())
 
 
 @cache
-def _rival_groups() -> list[tuple[frozenset[str], frozenset[str]]]:
-    lines = RIVALS.strip().split("\n")
+def _alternative_groups() -> list[tuple[frozenset[str], frozenset[str]]]:
+    lines = ALTERNATIVES.strip().split("\n")
     options = [frozenset(terms(word)[0] for word in line.partition(":")[0].split()) for line in lines]
     return [(members, frozenset(terms(line)) - members) for members, line in zip(options, lines)]
 
@@ -3364,7 +3364,9 @@ def _rival_groups() -> list[tuple[frozenset[str], frozenset[str]]]:
 def _choice_in(text: str) -> tuple[frozenset[str], frozenset[str]]:
     """The options and the topic of the choice that a text is most about. Ruff for linting is no rival of black."""
     named = set(terms(text))
-    groups = [(len((members | topic) & named), members, topic) for members, topic in _rival_groups() if members & named]
+    groups = [
+        (len((members | topic) & named), members, topic) for members, topic in _alternative_groups() if members & named
+    ]
     best = [group for group in groups if group[0] == max(groups)[0]]
     return frozenset().union(*(group[1] for group in best)), frozenset().union(*(group[2] for group in best))
 
@@ -4416,10 +4418,10 @@ PAIR_WEIGHT = 0.15  # bonus for two neighbours in the query that are neighbours 
 NEAR_WEIGHT = 0.5  # of a word that only starts like the query's, such as `concat` and `concatenate`
 WINDOW_WEIGHT = 1.0  # of a passage's best two turns, against the whole passage
 CONFIDENCE_WEIGHT, FRESH_WEIGHT = 0.2, 0.04  # small, so that they only decide between items that match alike
-UNRANKED, ORDINARY, PREFERENCE, PINNED = range(4)  # tiers of the start block
+UNRANKED, ORDINARY, PREFERENCE, PINNED = range(4)  # ranks of the start block
 
 
-def tier_of(hit: Hit) -> int:
+def rank_of(hit: Hit) -> int:
     """Where an item stands in the start block, which is asked no question."""
     if not (lesson := hit.lesson):
         return ORDINARY if hit.turns else UNRANKED
@@ -4433,7 +4435,7 @@ def tier_of(hit: Hit) -> int:
 
 
 def strength(lesson: Lesson | None) -> float:
-    """A lesson's place within its tier. A month of age costs 0.05, yet time alone reorders nothing."""
+    """A lesson's place within its rank. A month of age costs 0.05, yet time alone reorders nothing."""
     return lesson.confidence + seconds(lesson.updated) / (600 * DAY) if lesson else 0
 
 
@@ -4803,7 +4805,7 @@ class Index:
         if current:
             try:
                 for hit in [Hit.of(lesson)] if lesson else read_hits(shelf, name):
-                    data = _packed_hit(hit)
+                    data = _serialised_hit(hit)
                     if stale.pop(hash(data), None) is None:
                         self._insert(number, name, hit, data)
             except (Refusal, OSError) as error:
@@ -4820,7 +4822,7 @@ class Index:
         row, (head, words) = max(last or 0, first) + 1, hit_terms(hit)
         about, length = hit.lesson or Lesson, words.count(" ")  # any other item has a lesson's defaults
         values = [row, number, name, hit.id, about.state, hit.date, about.confidence]
-        values += [tier_of(hit), strength(hit.lesson), length, head, words, data]
+        values += [rank_of(hit), strength(hit.lesson), length, head, words, data]
         db.execute(f"INSERT INTO items VALUES ({', '.join('?' * len(values))})", values)
         db.execute("INSERT INTO words (rowid, terms) VALUES (?, ?)", (row, words))
         db.connection.executemany("INSERT INTO keys VALUES (?, ?)", [(key, row) for key in keys_of(hit)])
@@ -4857,10 +4859,10 @@ class Index:
         return self.keyed(shelves, unique(self.keys_starting(shelves, prefix, most)), most)
 
     @_healing
-    def leading(self, shelves: Sequence[Shelf], tier: int, order: str, most: int) -> list[Hit]:
-        """The first items of a tier, by `strength` or by `date`."""
-        sql = f"SELECT row FROM items WHERE shelf = :shelf AND tier = :tier ORDER BY {order} DESC, row DESC LIMIT :most"
-        hits = self._hits(self._select(shelves, sql, tier=tier, most=most))
+    def leading(self, shelves: Sequence[Shelf], rank: int, order: str, most: int) -> list[Hit]:
+        """The first items of a rank, by `strength` or by `date`."""
+        sql = f"SELECT row FROM items WHERE shelf = :shelf AND tier = :rank ORDER BY {order} DESC, row DESC LIMIT :most"
+        hits = self._hits(self._select(shelves, sql, rank=rank, most=most))
         hits.sort(key=lambda hit: strength(hit.lesson) if order == "strength" else seconds(hit.date), reverse=True)
         return hits[:most]
 
@@ -4912,7 +4914,7 @@ class Index:
         number, name, known_stamp, data = found
         shelf = self._shelves[number]
         if not self.quick or known_stamp == file_stamp(shelf, name):
-            return _unpacked_hit(data, shelf, name)
+            return _restored_hit(data, shelf, name)
         self.is_behind = True
         if shelf.type == "lesson":
             with suppress(Refusal, OSError):
@@ -4975,12 +4977,12 @@ def _postings(term: str, shelf: int) -> tuple[str, int, int]:
     return f'"{term}"', shelf * SHELF_ROWS, (shelf + 1) * SHELF_ROWS - 1
 
 
-def _packed_hit(hit: Hit) -> str:
+def _serialised_hit(hit: Hit) -> str:
     fields = {**vars(hit.lesson), "evidence": list(map(vars, hit.lesson.evidence))} if hit.lesson else vars(hit)
     return json.dumps({**fields, "path": ""}, ensure_ascii=False, sort_keys=True)
 
 
-def _unpacked_hit(data: str, shelf: Shelf, name: str) -> Hit:
+def _restored_hit(data: str, shelf: Shelf, name: str) -> Hit:
     fields = {**json.loads(data), "path": os.path.join(shelf.path, name)}
     if shelf.type != "lesson":
         return Hit(**fields)
@@ -5053,7 +5055,7 @@ def _vector_file(path: str) -> Iterator[sqlite3.Connection]:
         db.close()
 
 
-def _packed(vectors: Any) -> list[bytes]:
+def _serialised(vectors: Any) -> list[bytes]:
     """The rows of a NumPy array as signed bytes. Only directions matter, so each row is scaled to fill the range."""
     return [(127 * row / (abs(row).max() or 1)).round().astype("int8").tobytes() for row in vectors]
 
@@ -5082,7 +5084,7 @@ def _write_pieces(model: Any, path: str) -> None:
     remove_file(path + ".tmp")
     with _vector_file(path + ".tmp") as db:
         db.execute("CREATE TABLE pieces (piece TEXT PRIMARY KEY, vector BLOB)")
-        db.executemany("INSERT INTO pieces VALUES (?, ?)", zip(pieces, _packed(vectors - vectors.mean(0))))
+        db.executemany("INSERT INTO pieces VALUES (?, ?)", zip(pieces, _serialised(vectors - vectors.mean(0))))
     os.replace(path + ".tmp", path)
 
 
@@ -5101,7 +5103,7 @@ def embed_lessons(index: Index, shelves: Sequence[Shelf], download: bool = False
                     continue
                 lessons, known = index.lessons([shelf]), {row[0] for row in db.execute("SELECT id FROM vectors")}
                 for batch in batches((lesson for lesson in lessons if lesson.id not in known), 1000):
-                    vectors = _packed(_embedding_model(name, download).encode(list(map(_embedded_text, batch))))
+                    vectors = _serialised(_embedding_model(name, download).encode(list(map(_embedded_text, batch))))
                     rows = [(lesson.id, vector) for lesson, vector in zip(batch, vectors)]
                     db.executemany("INSERT OR IGNORE INTO vectors (id, vector) VALUES (?, ?)", rows)
                     db.commit()
@@ -5226,7 +5228,7 @@ _MAX_WORD = 60  # a longer one is a hash or data
 
 def terms(text: str) -> list[str]:
     """The search terms of a text, in order: stems, identifiers whole and in parts, and pairs of unspaced characters."""
-    return list(chain.from_iterable(map(_chunk_terms, text.split())))
+    return list(chain.from_iterable(map(_word_terms, text.split())))
 
 
 def similarity(first: str, second: str) -> float:
@@ -5252,12 +5254,12 @@ def folded(text: str) -> str:
 
 
 @lru_cache(maxsize=100_000)
-def _chunk_terms(chunk: str) -> tuple[str, ...]:
+def _word_terms(written: str) -> tuple[str, ...]:
     found: list[str] = []
-    if not chunk.isascii():
-        found, chunk = _foreign_terms(folded(unicodedata.normalize("NFKC", chunk)))
-    chunk = chunk.replace("++", "plusplus").replace("C#", "csharp").replace("c#", "csharp").replace("F#", "fsharp")
-    for word in bare_words(chunk):
+    if not written.isascii():
+        found, written = _foreign_terms(folded(unicodedata.normalize("NFKC", written)))
+    written = written.replace("++", "plusplus").replace("C#", "csharp").replace("c#", "csharp").replace("F#", "fsharp")
+    for word in bare_words(written):
         is_plain = word.isalpha() and word[1:].islower()
         parts = [word] if is_plain else re.findall(r"[A-Z]?[a-z]+|[A-Z]+s?(?![a-z])|\d+", word)
         if len(parts) > 1 and len(word) <= _MAX_WORD:
@@ -5267,10 +5269,10 @@ def _chunk_terms(chunk: str) -> tuple[str, ...]:
     return tuple(found)
 
 
-def _foreign_terms(chunk: str) -> tuple[list[str], str]:
+def _foreign_terms(written: str) -> tuple[list[str], str]:
     """The terms of what is not ASCII, which are not stemmed, and the ASCII words that remain."""
     found, spaced = [], []
-    for is_unspaced, run in groupby(chunk, _is_unspaced):
+    for is_unspaced, run in groupby(written, _is_unspaced):
         if is_unspaced:
             found += _character_pairs("".join(run))
         else:
@@ -5715,7 +5717,7 @@ def _is_text(value: object, least: int, most: int, shape: str = "") -> bool:
     return isinstance(value, str) and least <= len(value) <= most and bool(not shape or re.fullmatch(shape, value))
 
 
-def _is_moment(value: object) -> bool:
+def _is_time(value: object) -> bool:
     shape = r"(?a)(19|2\d)\d\d-\d\d-\d\d([T ]\d\d:\d\d(:\d\d([.,]\d+)?)?(Z|[+-][0-2]\d(:?[0-5]\d)?)?)?"
     with suppress(Refusal):
         return _is_text(value, 10, 64, shape) and bool(parse_time(value))
@@ -5730,10 +5732,10 @@ def _is_check(check: Any) -> bool:
     )  # fmt: skip
 
 
-_EVENT_RULES: dict[str, tuple[str, Callable[[Any], object]]] = {  # each key's rule, in words and as a test
+_CONSTRAINTS: dict[str, tuple[str, Callable[[Any], object]]] = {  # each key's constraint, in words and as a test
     "schemaVersion": ("1", lambda v: type(v) is int and v == 1),
     "eventId": ("8 to 128 of A-Z a-z 0-9 . _ : -", lambda v: _is_text(v, 8, 128, r"[A-Za-z0-9._:-]+")),
-    "observedAt": ("an ISO 8601 time", _is_moment),
+    "observedAt": ("an ISO 8601 time", _is_time),
     "runId": ("1 to 200 characters", lambda v: _is_text(v, 1, 200)),
     "boundary": (" or ".join(BOUNDARIES), lambda v: v in BOUNDARIES),
     "status": (" or ".join(_STATUSES), lambda v: v in _STATUSES),
@@ -5757,14 +5759,14 @@ _EVENT_RULES: dict[str, tuple[str, Callable[[Any], object]]] = {  # each key's r
 
 
 def check_event(event: Any) -> Json:
-    """The event, or a refusal that names the rule and never the value."""
+    """The event, or a refusal that names the constraint and never the value."""
     if not isinstance(event, dict):
         raise Refusal("the event must be a JSON object")
-    if event.keys() - _EVENT_RULES.keys():
-        raise Refusal(f"the event has an unknown key; the keys are {', '.join(_EVENT_RULES)}")
-    for key, (rule, holds) in _EVENT_RULES.items():
+    if event.keys() - _CONSTRAINTS.keys():
+        raise Refusal(f"the event has an unknown key; the keys are {', '.join(_CONSTRAINTS)}")
+    for key, (constraint, holds) in _CONSTRAINTS.items():
         if not holds(event.get(key)):
-            raise Refusal(f"the event's {key} must be {rule}")
+            raise Refusal(f"the event's {key} must be {constraint}")
     for key in {"task": ("changeId", "taskId"), "change": ("changeId",)}.get(event["boundary"], ()):
         if not event.get(key):
             raise Refusal(f"the event needs a {key} at this boundary")
@@ -5834,17 +5836,17 @@ class Workplace:
 
     def __init__(self, project: Project, folder: str = "") -> None:
         self.project, self.root = project, os.path.realpath(folder or project.root)
-        while not self.is_shared and self.root != project.root and inside(self.root, project.root):
+        while not self.uses_prometheus and self.root != project.root and inside(self.root, project.root):
             self.root = os.path.dirname(self.root)
 
     @property
-    def is_shared(self) -> bool:
+    def uses_prometheus(self) -> bool:
         """Whether the Prometheus tools work here too, so that records go where and how they put theirs."""
         return os.path.isdir(os.path.join(self.root, ".prometheus"))
 
-    def state(self) -> tuple[Json, str]:
+    def position(self) -> tuple[Json, str]:
         """Where the work stands, and whether that is from the `cli`, the waypoint (`projection`) or `git`."""
-        if self.is_shared:
+        if self.uses_prometheus:
             argv = [os.environ.get("PROMETHEUS_BIN") or "prometheus", "kbd", "--path", self.root, "status", "--json"]
             with suppress(Failure):
                 ran = run_program(argv, cwd=self.root, timeout=10)
@@ -5856,7 +5858,7 @@ class Workplace:
                 active = {"phaseId": phase, "changeId": point.get("change"), "taskId": point.get("currentTask")}
                 return {**point, "activePath": active, "exactNextWork": point.get("exactNextCommand")}, "projection"
         head = git(self.root, "rev-parse", "--short", "HEAD").strip() or "uncommitted"
-        return {"projectId": self.project.key, "runId": head, "activePath": self._position(head)}, "git"
+        return {"projectId": self.project.key, "runId": head, "activePath": self._position_in_git(head)}, "git"
 
     def hook_event(self, boundary: str, state: Json) -> Json:
         """The event that an orchestrator's hook stands for. The same boundary in the same run has the same id."""
@@ -5884,7 +5886,7 @@ class Workplace:
         """An event from a few words. Its id leaves out what the checks printed, which differs on a retry."""
         status = "complete" if done and not any(check["exitCode"] for check in checks) else "in_progress"
         event = self._event(
-            **self._position(done),
+            **self._position_in_git(done),
             runId=now()[:10],
             boundary="task",
             status="blocked" if blocker else status,
@@ -5895,7 +5897,7 @@ class Workplace:
         digest = sha256(event_hashes(event)["eventSha256"] + done)
         return {**event, "eventId": NOTE_PREFIX + digest[:32], "verification": list(checks)}
 
-    def _position(self, task: str) -> Json:
+    def _position_in_git(self, task: str) -> Json:
         names = {"phaseId": self.project.name, "changeId": self.project.branch(), "taskId": task}
         return {key: event_text(clip(one_line(name), 150))[:160] or "work" for key, name in names.items()}
 
@@ -5906,7 +5908,7 @@ class Workplace:
             "touchedFiles": self._touched_files(), "commitSha": git(self.root, "rev-parse", "HEAD").strip() or None,
             **given,
         }  # fmt: skip
-        return {key: known.get(key) for key in _EVENT_RULES}
+        return {key: known.get(key) for key in _CONSTRAINTS}
 
     def _touched_files(self) -> list[str]:
         """The uncommitted files, or else those of the last commit."""
@@ -5961,8 +5963,8 @@ class Recorder:
     """
 
     def __init__(self, place: Workplace) -> None:
-        self.project, self.root, self.is_shared = place.project, place.root, place.is_shared
-        folder = os.path.join(self.root, ".prometheus") if self.is_shared else self.project.kept("progress")
+        self.project, self.root, self.uses_prometheus = place.project, place.root, place.uses_prometheus
+        folder = os.path.join(self.root, ".prometheus") if self.uses_prometheus else self.project.kept("progress")
         self.log = os.path.join(folder, "session-log.md")
         self.receipts = os.path.join(folder, "progress-memory-receipts")
         for link in filter(os.path.islink, (folder, self.log, self.receipts)):
@@ -6002,7 +6004,7 @@ class Recorder:
     def latest(self) -> Entry | None:
         """The last event: our own, or a later one that another machine or recorder has put in the repository's log."""
         found = [self._marked_stop()]
-        if (self.is_shared or setting("store.repository") or not any(found)) and os.path.isfile(self.log):
+        if (self.uses_prometheus or setting("store.repository") or not any(found)) and os.path.isfile(self.log):
             with suppress(Refusal, OSError):
                 tail = read_part(self.log, file_size(self.log) - 2 * MAX_EVENT_BYTES, 2 * MAX_EVENT_BYTES)
                 event_id = tail.rpartition(f"\n{EVENT_MARKER}".encode())[2].partition(b" ")[0]
@@ -6071,7 +6073,7 @@ class Recorder:
 
     def _deliver(self, receipt: Json, path: str) -> str:
         self._keep_in_journal(receipt)
-        program = self.is_shared and (os.environ.get("PK_BIN") or shutil.which("pk"))
+        program = self.uses_prometheus and (os.environ.get("PK_BIN") or shutil.which("pk"))
         delivery = self._send(program, receipt["event"]) if program else {"transport": "journal", "status": "accepted"}
         receipt.update(memory=delivery, complete=delivery["status"] == "accepted")
         self._write_receipt(receipt, path, "KPM_TEST_CRASH_AFTER_PK", 75)
@@ -6113,7 +6115,7 @@ class Recorder:
     @contextmanager
     def _locked(self, path: str) -> Iterator[None]:
         """Our own lock and, in a shared layout, the lock file by which the other recorders exclude each other."""
-        with lock(self.project.folder("progress.lock")), _lock_file(path) if self.is_shared else nullcontext():
+        with lock(self.project.folder("progress.lock")), _lock_file(path) if self.uses_prometheus else nullcontext():
             yield
 
 
@@ -6352,7 +6354,7 @@ class HostFile:
         return self.encoded() != self.unedited
 
 
-class RulesFile(HostFile):
+class InstructionsFile(HostFile):
     """A host's instructions, of which a few marked lines are ours."""
 
     @property
@@ -6585,7 +6587,7 @@ class Original(Record):
     has_ours: bool = False  # the backup holds entries of ours, so it cannot simply be put back
 
 
-class InstallReceipt(Record):
+class Manifest(Record):
     """install.json, by which a later run upgrades and uninstalls."""
 
     version: str = __version__
@@ -6602,15 +6604,15 @@ class Setup:
     def __init__(self) -> None:
         self._load(home("pack"), home("bin", "memory"), home("install.json"))
 
-    def _load(self, pack: str, launcher: str, receipt_path: str) -> None:
-        self.pack, self.launcher, self.receipt_path = pack, launcher, receipt_path
-        saved = InstallReceipt.restored(read_state(receipt_path)) or InstallReceipt()
+    def _load(self, pack: str, launcher: str, manifest_path: str) -> None:
+        self.pack, self.launcher, self.manifest_path = pack, launcher, manifest_path
+        saved = Manifest.restored(read_state(manifest_path)) or Manifest()
         self.python, self.folders, self.hashes = saved.python, set(saved.folders), saved.files or {}
         self.hosts = {
             name: self._saved_places(HOSTS[name], at) for name, at in (saved.hosts or {}).items() if name in HOSTS
         }
         self.originals = {path: Original.restored(row) or Original() for path, row in (saved.originals or {}).items()}
-        self.route = "upgrade" if self.hashes else "migrate" if list_folder(pack) else "fresh"
+        self.mode = "upgrade" if self.hashes else "migrate" if list_folder(pack) else "fresh"
         self.changes: dict[str, Change] = {}
         self.kept: list[str] = []  # what is the person's, and why it was left
         self.faults: list[str] = []
@@ -6652,11 +6654,11 @@ class Setup:
         if change.is_needed:
             self.changes[change.path] = change
 
-    def _receipt(self) -> Json:
+    def _manifest(self) -> Json:
         hosts = {name: [places.fields() for places in wired] for name, wired in self.hosts.items()}
         originals = {path: original.fields() for path, original in self.originals.items()}
         folders = tuple(sorted(self.folders))
-        return InstallReceipt(__version__, sys.executable, hosts, self.hashes, originals, folders).fields()
+        return Manifest(__version__, sys.executable, hosts, self.hashes, originals, folders).fields()
 
     def _is_our_folder(self, folder: str) -> bool:
         return folder in self.folders or inside(folder, self.pack)
@@ -6672,7 +6674,7 @@ class Setup:
 
     def plan_install(self, hosts: Collection[str]) -> None:
         """Set up these hosts, and bring the ones that are set up already into step with the pack."""
-        if self.route == "upgrade" and os.path.realpath(self.pack) == PACK:  # run from there, it has nothing newer
+        if self.mode == "upgrade" and os.path.realpath(self.pack) == PACK:  # run from there, it has nothing newer
             self._plan_files(self._own_files(), ())
         else:
             self._plan_files({**checked_pack(), **self._own_files()}, self._present())
@@ -6691,12 +6693,12 @@ class Setup:
             wired = self.hosts.get(name)
             for places in wired or [self.places(host)]:
                 if not self._try_host(host, places, None) and not wired:
-                    self.faults.pop()  # with no receipt it was only a guess that we are in there
-        self.route, self.hashes = "upgrade", self.hashes or self._listed_hashes()  # so that only files of ours go
+                    self.faults.pop()  # with no manifest it was only a guess that we are in there
+        self.mode, self.hashes = "upgrade", self.hashes or self._listed_hashes()  # so that only files of ours go
         self._plan_files({}, [*self._present(), *self._own_files()])
 
     def _listed_hashes(self) -> Json:
-        """What the receipt would say of our files, had it not been lost."""
+        """What the manifest would say of our files, had it not been lost."""
         sums = read_optional(os.path.join(self.pack, "SHA256SUMS"))
         listed = {line.partition("  ")[2]: line.partition("  ")[0] for line in sums.splitlines()}
         own = {name: sha256(data) for name, data in {**self._own_files(), "SHA256SUMS": as_bytes(sums)}.items()}
@@ -6708,13 +6710,13 @@ class Setup:
 
     def _plan_files(self, files: Mapping[str, bytes], present: Iterable[str]) -> None:
         """Write our files, and remove those of ours among `present` that are no longer wanted."""
-        migrating = self.route == "migrate"
+        migrating = self.mode == "migrate"
         ours = (name for name in present if name in self.hashes or (migrating and name.startswith("skills/memory")))
         for name in unique([*files, *ours]):
             path, wanted = os.path.normpath(os.path.join(self.pack, name)), files.get(name)
             found = bytes_if_any(path)
             is_edited = found is not None and found != wanted and sha256(found) != self.hashes.get(name)
-            if is_edited and self.route == "upgrade":
+            if is_edited and self.mode == "upgrade":
                 self.kept.append(f"{path} was edited, so it stays" + ("; to take ours, delete it" if wanted else ""))
                 continue
             self._plan(Change(path, wanted, mode=0o755 if path == self.launcher else None))
@@ -6733,7 +6735,7 @@ class Setup:
                 settings.encoding = "utf-8"
             files: list[HostFile] = [settings]
             if places.rules:
-                rules = RulesFile(places.rules)
+                rules = InstructionsFile(places.rules)
                 rules.set_rules("" if removing else self._rules())
                 files.append(rules)
                 if removing and rules.has_marker:
@@ -6786,15 +6788,15 @@ class Setup:
         written = [change.path for change in self.changes.values() if change.verb != "remove"]
         made = {folder for path in written for folder in _folders_above(path) if not os.path.exists(folder)}
         self.folders |= made
-        receipt, had_home = json.dumps(self._receipt(), indent=2, sort_keys=True) + "\n", os.path.exists(home())
+        manifest, had_home = json.dumps(self._manifest(), indent=2, sort_keys=True) + "\n", os.path.exists(home())
         prepare_home()
-        if self.route != "fresh" and any(path.startswith(self.pack + os.sep) for path in self.changes):
+        if self.mode != "fresh" and any(path.startswith(self.pack + os.sep) for path in self.changes):
             sealed = home("backups", f"{now().replace(':', '')}-pack-{os.urandom(2).hex()}")
             shutil.copytree(self.pack, sealed, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
         try:
-            self._apply(Change(self.receipt_path, receipt.encode()))
+            self._apply(Change(self.manifest_path, manifest.encode()))
         except Failure:
-            if not had_home and self.route == "fresh":
+            if not had_home and self.mode == "fresh":
                 shutil.rmtree(home())
             _remove_empty(made)
             raise
@@ -6803,7 +6805,7 @@ class Setup:
         for bytecode in glob.glob(os.path.join(glob.escape(self.pack), "**", "__pycache__"), recursive=True):
             if inside(bytecode, self.pack):
                 shutil.rmtree(bytecode, ignore_errors=True)
-        self._apply(Change(self.receipt_path))
+        self._apply(Change(self.manifest_path))
 
     def purge(self, paths: Iterable[str]) -> None:
         """Delete the memory itself, after `uninstall`."""
@@ -6814,10 +6816,10 @@ class Setup:
                 remove_file(path)
         _remove_empty([home(), *self.folders])
 
-    def _apply(self, receipt: Change) -> None:
+    def _apply(self, manifest: Change) -> None:
         undo = []
         try:
-            for change in [*self.changes.values(), receipt]:
+            for change in [*self.changes.values(), manifest]:
                 undo.append(Change.undoing(change.path))
                 change.apply()
         except (OSError, KeyboardInterrupt) as error:
@@ -6830,7 +6832,7 @@ class Setup:
 
 
 class VendoredSetup(Setup):
-    """The pack in a repository. Every path is relative, and none is taken from the receipt, which anyone can edit."""
+    """The pack in a repository. Every path is relative, and none is taken from the manifest, which anyone can edit."""
 
     def __init__(self, root: str) -> None:
         self.root, pack = root, os.path.join(root, *VENDORED.split("/"))
@@ -6864,7 +6866,7 @@ class VendoredSetup(Setup):
             raise Refusal(f"a link leads to {target}, outside the repository's files; replace it")
         super()._plan(change)
 
-    def _receipt(self) -> Json:
+    def _manifest(self) -> Json:
         return {"version": __version__, "hosts": dict.fromkeys(self.hosts, True), "files": self.hashes}
 
     def _is_our_folder(self, folder: str) -> bool:
@@ -6962,7 +6964,7 @@ def _diagnose_store(project: Project) -> list[Finding]:
         damage = str(error)
     if damage != "ok":
         detail = f"damaged ({clip(damage, 80)}); the lessons are safe"
-        return [Finding("index", False, detail, f"{command_line()} reindex")]
+        return [Finding("index", False, detail, f"{launcher()} reindex")]
     shelves = lesson_shelves(project)
     problems = Index().problems(shelves)
     for path in (path for shelf in shelves for path in list_folder(shelf.path)):
@@ -6978,7 +6980,7 @@ def _diagnose_hosts(project: Project) -> Iterator[Finding]:
     fired = {str(row.get("host")): row["at"] for row in read_ledger(now(time.time() - 60 * DAY), ["hook"])}
     if not any(setup.hosts for setup in setups.values()):
         detail = "they fire, with no install of ours" if fired else "no host is set up"
-        yield Finding("hooks", bool(fired), detail, f"{command_line()} install")
+        yield Finding("hooks", bool(fired), detail, f"{launcher()} install")
     for again, setup in setups.items():
         for needed in filter(None, (setup.launcher, os.path.join(setup.pack, "memory.py"), setup.python)):
             if setup.hosts and not os.path.exists(needed):
@@ -7011,7 +7013,7 @@ def _diagnose_transcripts() -> list[Finding]:
     receipts = [receipt for receipt in Receipt.all() if os.path.exists(receipt.transcript)]
     faults = []
     for receipt in [receipt for receipt in receipts if receipt.problem][:5]:
-        fix = f"{command_line()} distill {shlex.quote(receipt.transcript)}  # once unpacked, or after an upgrade"
+        fix = f"{launcher()} distill {shlex.quote(receipt.transcript)}  # once unpacked, or after an upgrade"
         faults.append(Finding("transcripts", False, receipt.problem, fix))
     detail = "every one that was met reads"
     if damaged := [receipt for receipt in receipts if receipt.origin.skipped]:
@@ -7033,11 +7035,11 @@ def _diagnose_model() -> list[Finding]:
     for target in targets:
         if (health := Health.of(target)).failures:
             is_logged_out = target in HOSTS and re.search(_LOGGED_OUT, health.error)
-            fix = HOSTS[target].login if is_logged_out else f"{command_line()} doctor --model"
+            fix = HOSTS[target].login if is_logged_out else f"{launcher()} doctor --model"
             detail = f"{target} is failing ({health.failures} in a row): {health.error}"
             faults.append(Finding("model", False, detail, fix))
     if queued and not targets:
-        fix = f"{command_line()} config distill.enabled false  # or put the host on the PATH"
+        fix = f"{launcher()} config distill.enabled false  # or put the host on the PATH"
         faults.append(Finding("model", False, "sessions are queued, and no host's command is on the PATH", fix))
     return faults or [Finding("model", True, f"sessions queued: {queued}")]
 
@@ -7051,7 +7053,7 @@ def _diagnose_log() -> Finding:
 
 def try_models() -> Iterator[Finding]:
     """One real, small call through each way to a model."""
-    origins, config = _model_origins(), f"{command_line()} config"
+    origins, config = _model_origins(), f"{launcher()} config"
     if not origins:
         fix = "distill.command PROGRAM" if setting("distill.enabled") else "distill.enabled true"
         yield Finding("model call", False, "no model can be reached", f"{config} {fix}")
@@ -7317,7 +7319,7 @@ MCP_TOOLS = {  # each command, with those of its options that a client may give
 _READING_TOOLS = ("search", "show")  # which a host may run without asking the person
 
 
-class Tool:
+class McpTool:
     """A command as an MCP tool. Its arguments become a command line, so the same parser checks them."""
 
     def __init__(self, entry: Command) -> None:
@@ -7366,13 +7368,13 @@ def _mcp_words(key: str, value: object) -> list[str]:
 
 def serve_mcp() -> None:
     """Answer JSON-RPC requests, one per line, until the client closes our input."""
-    tools = {name: Tool(COMMANDS[name]) for name in MCP_TOOLS}
+    tools = {name: McpTool(COMMANDS[name]) for name in MCP_TOOLS}
     for line in read_lines(sys.stdin.buffer, MAX_FILE_BYTES):
         if line.strip() and (reply := _mcp_reply(line, tools)):
             print(json.dumps({"jsonrpc": "2.0", "id": None, **reply}), flush=True)
 
 
-def _mcp_reply(line: bytes, tools: Mapping[str, Tool]) -> Json | None:
+def _mcp_reply(line: bytes, tools: Mapping[str, McpTool]) -> Json | None:
     try:
         request = parse_json(decode(line), "the request")
     except Refusal as error:
@@ -7388,7 +7390,7 @@ def _rpc_error(code: int, message: str) -> Json:
     return {"error": {"code": code, "message": message}}
 
 
-def _mcp_outcome(method: object, params: object, tools: Mapping[str, Tool]) -> Json:
+def _mcp_outcome(method: object, params: object, tools: Mapping[str, McpTool]) -> Json:
     if not isinstance(params, dict):
         return _rpc_error(-32602, "params must be an object")
     if method == "initialize":
@@ -7815,14 +7817,14 @@ def _record(args: argparse.Namespace) -> Report:
 def _whole_event(args: argparse.Namespace, place: Workplace) -> tuple[Json, str]:
     """The event that was given or that a hook stands for, and the source of the state that it was held against."""
     if args.from_hook:
-        state, source = place.state()
+        state, source = place.position()
         event = check_event(place.hook_event(args.boundary, state))
     else:
         text = read_text(args.input or "-", 8 * MAX_EVENT_BYTES) if args.input or not has_person() else ""
         if not text.strip():
             raise Refusal('record needs something to record, such as --done "..." --next "...", or an event as JSON')
         event = check_event(parse_json(text, "the event"))
-        state, source = place.state() if place.is_shared else ({}, "")
+        state, source = place.position() if place.uses_prometheus else ({}, "")
     if source == "cli":
         check_against_state(event, state)
     return event, source
@@ -8133,7 +8135,7 @@ def _install(args: argparse.Namespace) -> Report:
     lines += [*_first_run(answers, capture), model_notice(), *_approval_advice(setup)]
     if hosts:
         lines.append('Try it: tell your agent "Always run the tests before you commit", start a new session, and run')
-        lines.append(f"  {command_line()} list")
+        lines.append(f"  {launcher()} list")
     return _setup_report(setup, lines, **capture.tally.as_json(), changes=changes)
 
 
@@ -8179,7 +8181,7 @@ def _first_run(answers: Json, capture: Capture) -> list[str]:
         _, problems = read_history(capture, (), everything=True)
         lines.append(capture_text(capture) if capture.tally.sessions else "There were no past sessions to learn from.")
         if capture.tally.learned:
-            lines.append(f"Each belongs to its project: {command_line()} list --all-projects")
+            lines.append(f"Each belongs to its project: {launcher()} list --all-projects")
         if problems:
             lines.append(f"{plural(len(problems), 'transcript')} could not be read: see `doctor`.")
     elif not any(Receipt.all()):  # else sessions are being captured already, and an upgrade must not cut them off
@@ -8215,7 +8217,7 @@ def _changes(setup: Setup) -> list[Json]:
 
 
 def _setup_report(setup: Setup, lines: Sequence[str], **more: object) -> Report:
-    data: Json = {"route": setup.route, "hosts": sorted(setup.hosts), "changes": _changes(setup)}
+    data: Json = {"route": setup.mode, "hosts": sorted(setup.hosts), "changes": _changes(setup)}
     data.update(kept=unique(setup.kept), faults=setup.faults, **more)
     return Report(data, "\n".join(lines), 1 if setup.faults else 0)
 
@@ -8554,15 +8556,15 @@ def own_command(*arguments: str) -> list[str]:
     return [sys.executable, *(["-E"] if sys.flags.ignore_environment else []), *program, *arguments]
 
 
-def command_line() -> str:
+def launcher() -> str:
     """How a person or an agent runs this pack."""
-    launcher = next(filter(os.path.isfile, (os.path.join(PACK, "bin", "memory"), home("bin", "memory"))), "")
-    path = launcher or os.path.realpath(__file__)
+    installed = next(filter(os.path.isfile, (os.path.join(PACK, "bin", "memory"), home("bin", "memory"))), "")
+    path = installed or os.path.realpath(__file__)
     if sys.platform == "win32":
         return f'"{path}.cmd"' if os.path.isfile(path + ".cmd") else f'py "{os.path.realpath(__file__)}"'
     below = path.removeprefix(os.path.join(os.path.expanduser("~"), ""))
     quoted = shlex.quote(path) if below == path else f"~/{shlex.quote(below)}"
-    return quoted if launcher else f"python3 {quoted}"
+    return quoted if installed else f"python3 {quoted}"
 
 
 # ══ Settings ══════════════════════════════════════════════════════════════════════════════════════════════════════════
@@ -8700,7 +8702,7 @@ def wiki_folder() -> str:
 MAX_LOG_BYTES = 200_000  # past this the log of errors starts afresh, and one older log is kept
 
 
-def note(event: str, **details: object) -> None:
+def write_ledger(event: str, **details: object) -> None:
     """Add a line to the ledger: what was injected, spent and credited. It holds ids and numbers, and nobody's text."""
     at = now()
     append_file(home("ledger", f"{at[:10]}.jsonl"), json.dumps({"event": event, "at": at, **details}) + "\n")
