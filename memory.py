@@ -8,11 +8,13 @@
 What happens between a correction and the next session:
 
 1. The person types "Always use pnpm, not npm." Their agent program, the host, writes that into its transcript.
-2. The turn ends, and the host runs `hook`. The host's class turns its payload into an `Event` for `HookCall.answer`.
+2. The turn ends, and the host runs `hook`. The host's class turns its payload into an `Event` for `HookCall.answer`,
+   which writes a ticket for the transcript, so that it is read even if this process is killed.
 3. `take_in` has `Capture` copy the transcript's new lines, scrubbed of secrets, into the session's journal.
-4. `rule_pass` reads the journal from its `Cursor` on, and proposes a lesson. `check` finds the quote in the journal,
-   and `learn` saves the lesson, or adds the quote to one that says the same. What it contradicts is superseded.
-5. In the background the worker runs `model_pass`, in which a model proposes what code cannot see, to the same `check`.
+4. `rule_pass` reads the journal from its `Cursor` on, and proposes a lesson for this project. `check` finds the quote
+   in the journal, and `learn` saves the lesson, or adds the quote to one that says the same. It supersedes "Use npm."
+5. The session also joins the model's queue. Once it ends, or after some prompts, the worker runs `model_pass` in the
+   background: a model proposes what code cannot see, to the same `check`. That can take a minute, or wait for the cap.
 6. The next session starts, in any host. `recall` gathers lessons, `gate` decides on each, and `frame` writes them out
    for the agent. It does so again at each prompt, before a tool call and after an error.
 
@@ -97,17 +99,22 @@ Parts 1 to 5 are the loop. Each section has one job, and a name with a leading u
 
 Each of these words means one thing, in prose and in private names:
 
-  chunk      a stretch of journal for a model        receipt   what `record` writes for a progress event
-  passage    a stretch of journal for search         record    that command, and the base class
-  command    a shell command                         rival     a lesson in open conflict with another
-  entry      one step of a session                   route     a session's provider and payer
-  event      what a host sends a hook                rule      a person's standing instruction
-  hit        an item that the index has found        session   a host's conversation, with its subagents
-  moment     start, prompt, tool or error            shared    with the team
-  note       a caution on a hit                      shelf     a folder that the index mirrors
-  origin     how a lesson was made                   state     active, superseded or archived
-  pack       the files that an install copies        tier      hot, warm or cold, in the project pack
-  stage      when a host calls us                    tool      what an agent calls
+  chunk         a stretch of journal for a model       receipt     what `record` writes for a progress event
+  command       a shell command                        record      that command, and the base class
+  distill       capture, then learn                    rival       a lesson in open conflict with another
+  entry         one step of a session                  route       a session's provider and payer
+  event         what a host sends a hook               rule        a person's standing instruction
+  hit           an item that the index has found       rule pass   all learning that needs no model
+  moment        start, prompt, tool or error           session     a host's conversation, with its subagents
+  note          a caution on a hit                     shared      with the team
+  origin        how a lesson was made                  shelf       a folder that the index mirrors
+  pack          the files that an install copies       stage       when a host calls us
+  passage       a stretch of journal for search        state       active, superseded or archived
+  project pack  a repository's notes in docs/ai/       tier        hot, warm or cold, in the project pack
+                                                       tool        what an agent calls
+
+Public and saved names are older, and stay: `receipts/` holds bookmarks, `TOOLS` lists programs, the hit type `pack` is
+the project pack, and `ask_model` calls its session `origin`.
 """
 
 from __future__ import annotations
@@ -544,7 +551,7 @@ class HookCall:
         event = self.event
         if event.stage in ("prompt", "turn", "end"):
             for transcript in filter(None, (event.transcript, event.agent_transcript)):
-                leave_ticket(transcript, self.host, has_ended=event.stage == "end")
+                write_ticket(transcript, self.host, has_ended=event.stage == "end")
         with suppress(Busy):
             collect_outbox(self.index)
         if event.stage in ("start", "turn", "end"):
@@ -646,7 +653,7 @@ def take_in_live(transcript: str, route: str, index: Index, has_ended: bool) -> 
     """`take_in` for a session that is going on, or has just ended. What is new in it then waits for a model too."""
     capture = Capture(Tally())
     with journals_locked(index.deadline):
-        hold_place_in_queue(Bookmark.of(transcript), route)
+        queue_from_here(Bookmark.of(transcript), route)
         try:
             take_in(transcript, capture, index)
         finally:
@@ -669,7 +676,7 @@ class Ticket(Record):
     route: str = UNKNOWN_ROUTE  # which only a hook can tell, since it runs in the host's environment
 
 
-def leave_ticket(transcript: str, host: Host, has_ended: bool) -> None:
+def write_ticket(transcript: str, host: Host, has_ended: bool) -> None:
     path = home("queue", "capture", checksum(transcript) + (_ENDED if has_ended else ".json"))
     if not os.path.exists(path):
         write_json(path, Ticket(transcript, host.route()).fields(), durable=False)
@@ -682,12 +689,12 @@ def take_tickets(index: Index) -> None:
 
 
 def _take_ticket(path: str, index: Index) -> None:
-    """A hook leaves a large transcript to the worker. It leaves the ticket too: a host's file can lag behind it."""
+    """A hook leaves a large transcript to the worker. A hook removes no ticket, since the file can lag behind it."""
     ticket = Ticket.restored(read_state(path))
     if not ticket or not os.path.isfile(ticket.transcript):
         remove_file(path)
         return
-    is_hook = index.deadline.is_set
+    is_hook = index.deadline.is_set  # nothing else is in a hurry
     if is_hook and (index.deadline.has_passed or Bookmark.of(ticket.transcript).unread_bytes() > INLINE_BYTES):
         return
     try:
@@ -1356,14 +1363,14 @@ class Context:
             facts = Facts(hit, host=self.host, was_given=not given.isdisjoint(lesson.ids))
             if not gate(facts).is_given:  # which spares looking up the rest
                 continue
-            caution = staleness(lesson, self.project)
-            facts = self._completed(facts, lesson).but(are_files_gone=caution is None)
+            stale = staleness(lesson, self.project)
+            facts = self._completed(facts, lesson).but(are_files_gone=stale.are_all_gone)
             is_given = gate(facts).is_given
             if is_given or facts.rivals:  # the team's copy of a disputed lesson is no less in dispute
                 given.update(lesson.ids)
             if is_given:
                 dispute = f"disputed by {short_id(facts.rivals[0].id)}, so ask the user" if facts.rivals else ""
-                yield hit.but(note=joined("; ", caution, dispute))
+                yield hit.but(note=joined("; ", stale.note, dispute))
 
     def _completed(self, facts: Facts, lesson: Lesson) -> Facts:
         return facts.but(
@@ -1502,8 +1509,13 @@ def held_out(session: str) -> bool:
     return bool(lot < share)
 
 
-def staleness(lesson: Lesson, project: Project) -> str | None:
-    """What has happened to a lesson's files: nothing, something to mention, or None when all of them are gone.
+class Staleness(Record):
+    note: str  # empty when nothing has changed
+    are_all_gone: bool
+
+
+def staleness(lesson: Lesson, project: Project) -> Staleness:
+    """What has happened to a lesson's files since it was saved.
 
     Nothing is written, so a lesson about a file on another branch is back when that branch is.
     """
@@ -1522,9 +1534,7 @@ def staleness(lesson: Lesson, project: Project) -> str | None:
             remarks.append(f"{name} is gone")
         elif current != saved:
             remarks.append(f"{name} has changed since")
-    if files and gone == len(files):
-        return None
-    return "; ".join(remarks[:3])
+    return Staleness("; ".join(remarks[:3]), are_all_gone=0 < gone == len(files))
 
 
 def renames(project: Project, ask_git: bool = True) -> Json:
@@ -1775,7 +1785,7 @@ class Capture:
         current = stamp(bookmark.transcript)
         if bookmark.declined and not self.since:
             bookmark.declined = False
-            bookmark.opening = ""  # so it is read from its start
+            bookmark.rewind()
         elif current and current == bookmark.stamp and not bookmark.problem:
             return
         skipped_before = bookmark.session.skipped
@@ -1890,9 +1900,12 @@ class Bookmark(Record):
         first_line = read_part(self.transcript).partition(b"\n")[0]
         opening = sha256(first_line[:200])[:16]
         if self.unread_bytes() < 0 or self.opening != opening or not self.session.host:
-            self.offset = 0
-            self.session = Session()
+            self.rewind()
             self.opening = opening
+
+    def rewind(self) -> None:
+        self.offset = 0
+        self.session = Session()
 
 
 class Seen:
@@ -1935,6 +1948,7 @@ MAX_DOCUMENT_BYTES = 64_000_000  # a transcript that is one JSON document has to
 MAX_SILENT_LINES = 50  # a transcript that opens with more, and no entry among them, is in a format that we do not know
 MAX_PENDING = 200  # calls without a result that are remembered: one that was interrupted never gets one
 UNDATED = "0"  # opens the key of an entry whose line has no time, and of no other
+OUR_PROMPT = "memory.py model pass"  # opens every prompt of ours, so that its transcript is never taken for a session
 SHAPE_ERRORS = (KeyError, TypeError, AttributeError, ValueError, RecursionError)  # from JSON in an unexpected shape
 _BOM = b"\xef\xbb\xbf"
 _COMPRESSED = (b"\x28\xb5\x2f\xfd", b"\x1f\x8b")  # how zstd and gzip begin
@@ -1993,8 +2007,8 @@ def read_transcript(
         yield session, reader.entries(line, position=offset if end else count), end
         offset = end
     if session.host:
-        patience = MAX_SILENT_LINES + session.first_ordinal if session.host in HOSTS else 0
-        is_readable = (session.silent or 0) <= patience
+        most_silent = MAX_SILENT_LINES + session.first_ordinal if session.host in HOSTS else 0
+        is_readable = (session.silent or 0) <= most_silent
     else:  # its first line may be half written
         is_readable = not count and not session.silent and read_part(path).lstrip(_BOM + b" \r\n")[:1] in (b"", b"{")
     if not is_readable:
@@ -2008,7 +2022,7 @@ class Reader:
     def __init__(self, path: str, session: Session) -> None:
         self.path = path
         self.session = session
-        self.keeper = HOSTS.get(session.host) or host_keeping(path)
+        self.keeper = HOSTS.get(session.host) or host_keeping(path)  # knows what a line of the file is
         self.file_time = now(os.path.getmtime(path))
         self.pending: Json = session.pending or {}  # by each call's key: the role and the text of its entry
         session.pending = self.pending
@@ -2047,7 +2061,7 @@ class Reader:
             entry.text = clip_middle(scrub(without_tags(text, "memory")), TEXT_LIMITS[entry.role]).strip()
         identity = entry.key if entry.key and at else place + str(entry.key)
         digest = sha256(f"{identity} {at} {entry.role} {entry.text[:200]}")
-        opening = digest[0].replace(UNDATED, "f") if at else UNDATED
+        opening = digest[0].replace(UNDATED, "f") if at else UNDATED  # the journal has no other mark for that
         entry.key = opening + digest[1:16]
         entry.at = at or self.file_time
         return entry
@@ -2192,7 +2206,7 @@ class Journal(Record):
         entries = []
         if end and os.path.isfile(self.path):
             for entry, entry_end in read_journal(self.path, max(end - size, 0)):
-                if entry_end > end:
+                if entry_end > end + 1:  # the blank line before the next heading comes with that entry
                     break
                 entries.append(entry)
         return entries
@@ -2376,19 +2390,16 @@ class Learned(Record):
 def learn_from(proposals: Iterable[Proposal], sources: Sequence[Source], store: Store, tally: Tally) -> list[Learned]:
     """The one way from any learner into the store: check, then learn."""
     learned = []
-    for lesson in checked(proposals, sources, store, tally):
-        if not _was_erased_since(lesson):
-            learned.append(learn(store, lesson))
-            tally.count_lesson(learned[-1].lesson, learned[-1].is_new)
-    return learned
-
-
-def checked(proposals: Iterable[Proposal], sources: Sequence[Source], store: Store, tally: Tally) -> Iterator[Lesson]:
     for proposal in proposals:
         try:
-            yield check(proposal, sources, store)
+            lesson = check(proposal, sources, store)
         except Refusal as error:
             drop_proposal(error, tally)
+            continue
+        if not _was_erased_since(lesson):
+            learned.append(learn(store, lesson, confirmed=store.named(proposal.confirms)[:1]))
+            tally.count_lesson(learned[-1].lesson, learned[-1].is_new)
+    return learned
 
 
 def drop_proposal(error: Refusal, tally: Tally) -> None:
@@ -2400,24 +2411,23 @@ def check(proposal: Proposal, sources: Sequence[Source], store: Store) -> Lesson
     """A proposal as a lesson with its evidence, or a Refusal. The learner proposes, and this decides."""
     source = _source_of(proposal, sources)
     entry = source.entry
-    draft = lesson_from(proposal.details)
-    if not draft.is_own or len(draft.body) > MAX_PROPOSED_CHARS:
+    proposed = lesson_from(proposal.details)
+    if not proposed.is_own or len(proposed.body) > MAX_PROPOSED_CHARS:
         raise Refusal(f"its scope is not personal or project, or its body is over {MAX_PROPOSED_CHARS:,} characters")
     replaced = store.named(proposal.supersedes)
     confirmed = store.named(proposal.confirms)[:1]
-    is_rule = draft.scope == "personal" or any(lesson.kind == "preference" for lesson in [draft, *confirmed])
+    is_rule = proposed.scope == "personal" or any(lesson.kind == "preference" for lesson in [proposed, *confirmed])
     overrules_person = any(lesson.from_person or lesson.pinned for lesson in replaced)
     if entry.role != "person" and (is_rule or overrules_person):
         raise Refusal("only the person's own words can make or replace a standing rule")
-    if is_rule and not all(address in entry.text for address in re.findall(r"://[\w.-]*\w", draft.text)):
+    if is_rule and not all(address in entry.text for address in re.findall(r"://[\w.-]*\w", proposed.text)):
         raise Refusal("a standing rule can name only addresses that the person did")
     most = MOST_CONFIDENCE["person" if entry.role == "person" else "other"]
     decided = {
-        "confidence": min(max(draft.confidence, LEAST_CONFIDENCE), most),
-        "files": [path for path in map(store.project.relative, draft.files) if is_relative(path)],
-        "errors": draft.errors or [line for line in entry.error.split("\n") if error_signatures(line)],
+        "confidence": min(max(proposed.confidence, LEAST_CONFIDENCE), most),
+        "files": [path for path in map(store.project.relative, proposed.files) if is_relative(path)],
+        "errors": proposed.errors or [line for line in entry.error.split("\n") if error_signatures(line)],
         "supersedes": [lesson.id for lesson in replaced],
-        "parents": [lesson.id for lesson in confirmed],
     }
     return lesson_from({**proposal.details, **decided, **_provenance(proposal, source)})
 
@@ -2479,7 +2489,8 @@ def rule_pass(journal: Journal, index: Index, tally: Tally) -> None:
     for batch in batches(read_journal(journal.path, start), CAPTURE_BATCH):
         entries = [entry for entry, _ in batch]
         earlier = journal.entries_before(start, FIX_CONTEXT_BYTES)
-        learn_from(*_by_rules(entries, earlier, journal, store), store, tally)
+        proposals, sources = _fresh_proposals(entries, earlier, journal, store)
+        learn_from(proposals, sources, store, tally)
         if not cursor.is_outdated:  # a second reading tells nothing new of how a fix has fared
             credit_fixes(store, journal.session.id, entries)
         _, start = batch[-1]
@@ -2491,17 +2502,20 @@ def preview_rule_pass(entries: Sequence[Entry], bookmark: Bookmark, store: Store
     journal = Journal.of(bookmark)
     earlier = journal.entries_before(bookmark.journal_size, FIX_CONTEXT_BYTES)
     learned = []
-    for lesson in checked(*_by_rules(entries, earlier, journal, store), store, tally):
-        learned.append(Learned(lesson, is_new=not store.with_ids([lesson.id])))
-        tally.count_lesson(lesson, learned[-1].is_new)
+    proposals, sources = _fresh_proposals(entries, earlier, journal, store)
+    for proposal in proposals:
+        with suppress(Refusal):
+            lesson = check(proposal, sources, store)
+            learned.append(Learned(lesson, is_new=not store.with_ids([lesson.id])))
+            tally.count_lesson(lesson, learned[-1].is_new)
     return learned
 
 
-def _by_rules(
+def _fresh_proposals(
     entries: Sequence[Entry], earlier: Sequence[Entry], journal: Journal, store: Store
 ) -> tuple[list[Proposal], list[Source]]:
     """The proposals for some entries, and their sources. What the person has undone is not proposed again."""
-    proposals = list(propose_by_rules(entries, earlier[-FIX_WINDOW:]))
+    proposals = list(propose_by_code(entries, earlier[-FIX_WINDOW:]))
     quoted = [proposal.entry for proposal in proposals if proposal.entry]
     cited = store.cited() if quoted else set()
     undone = {entry.key for entry in quoted if entry.key in cited and not store.stands_on(entry.key)}
@@ -2509,7 +2523,7 @@ def _by_rules(
     return kept, [Source(entry, journal) for entry in quoted]
 
 
-def propose_by_rules(entries: Sequence[Entry], earlier: Sequence[Entry] = ()) -> Iterator[Proposal]:
+def propose_by_code(entries: Sequence[Entry], earlier: Sequence[Entry] = ()) -> Iterator[Proposal]:
     """`earlier` entries have been read before, but an error among them may only now get its fix."""
     both = [*earlier, *entries]
     for position, entry in enumerate(both):
@@ -2538,7 +2552,8 @@ class Intake:
         else:
             earlier = Journal.of(self._bookmark).entries_before(self._bookmark.journal_size, FIX_CONTEXT_BYTES)
             append_journal(self._bookmark, kept)
-            learned = learn_from(*_by_rules(kept, earlier, Journal.of(self._bookmark), self.store), self.store, Tally())
+            proposals, sources = _fresh_proposals(kept, earlier, Journal.of(self._bookmark), self.store)
+            learned = learn_from(proposals, sources, self.store, Tally())
             credit_fixes(self.store, self.session.id, kept)
         return [(one.lesson, one.is_new) for one in learned]
 
@@ -2616,35 +2631,33 @@ SAME_QUOTE = 0.5  # of their terms that two quotes from one entry share when the
 SAME_SUBJECT = 0.15  # of their terms that two lessons of different kinds share when they are about the same
 
 
-def learn(store: Store, lesson: Lesson) -> Learned:
-    """Save a checked lesson, or add its evidence to the one that says the same.
-
-    Its `parents` are the lessons that a model says it repeats.
-    """
+def learn(store: Store, lesson: Lesson, confirmed: Sequence[Lesson] = ()) -> Learned:
+    """Save a checked lesson, or add its evidence to the one that says the same, which a model may have `confirmed`."""
     with store.locked():
-        learned = _add_or_reinforce(store, lesson)
+        learned = _add_or_reinforce(store, with_file_states(lesson, store.project), confirmed)
         store.cite(lesson.evidence[0].entry)
     return learned
 
 
-def _add_or_reinforce(store: Store, lesson: Lesson) -> Learned:
-    known = _known_as(store, lesson)
+def _add_or_reinforce(store: Store, lesson: Lesson, confirmed: Sequence[Lesson]) -> Learned:
+    known = _known_as(store, lesson, confirmed)
     draft = _rule_draft(store, lesson)
-    lesson = with_file_states(lesson.but(parents=()), store.project)
     if draft and draft.id != lesson.id and (not known or known.id == draft.id):
+        # A model has better words for what the rule pass drew from the same quote.
         return Learned(_reword(store, draft, lesson), is_new=True)
     if not known:
         return Learned(store.settle(store.write(lesson)), is_new=True)
-    if draft and draft.id != known.id and known.is_own:  # the model saw a repetition that the rule pass missed
+    if draft and draft.id != known.id and known.is_own:
+        # A model sees that what the rule pass took for new only repeats an older lesson, so the two become one.
         store.delete(draft)
         known = store.change(known, former_ids=extended(known.former_ids, draft.ids))
         lesson = lesson.but(supersedes=extended(lesson.supersedes, draft.supersedes))
     return Learned(_reinforce(store, known, lesson), is_new=False)
 
 
-def _known_as(store: Store, lesson: Lesson) -> Lesson | None:
+def _known_as(store: Store, lesson: Lesson, confirmed: Sequence[Lesson]) -> Lesson | None:
     """The lesson that this one repeats, an active one if there is any: by a model's word, by id, or by meaning."""
-    same = store.with_ids(lesson.parents)
+    same = store.with_ids(known.id for known in confirmed)
     if not same:
         same = store.with_ids([lesson.id], store.own)
         same += [known for known in store.neighbours(lesson) if same_lesson(known, lesson)]
@@ -2954,8 +2967,8 @@ def _ruled_out(rule: str) -> list[str]:
     stance = parse_stance(rule)
     if not stance or stance.about:
         return []
-    rivals = stance.options - stance.wanted if stance.wanted else stance.refused
-    return [tool for tool in sorted(TOOLS) if terms(tool) and rivals.issuperset(terms(tool))]
+    unwanted = stance.options - stance.wanted if stance.wanted else stance.refused
+    return [tool for tool in sorted(TOOLS) if terms(tool) and unwanted.issuperset(terms(tool))]
 
 
 # ══ Fixes ═════════════════════════════════════════════════════════════════════════════════════════════════════════════
@@ -3226,8 +3239,11 @@ def queued_from(journal: Journal) -> int:
     return max(Cursor.of(journal, "model").start, Cursor.of(journal, "history").start)
 
 
-def hold_place_in_queue(bookmark: Bookmark, route: str) -> None:
-    """Before a live session is captured: whatever its journal holds by now, and nobody has queued, is history."""
+def queue_from_here(bookmark: Bookmark, route: str) -> None:
+    """Before a live session is captured, give it a place in the queue that leaves out what its journal holds by now.
+
+    That much is old history, which no model reads unless the person asks.
+    """
     if not _is_for_a_model(bookmark) or Job.of(bookmark.transcript):
         return
     journal = Journal.of(bookmark)
@@ -3493,7 +3509,6 @@ def _nearest_lessons(store: Store, entries: Sequence[Entry]) -> list[Lesson]:
 
 
 RECURSION_GUARD = "MEMORY_MODEL_CALL"  # set for every model call; our hooks do nothing while it is
-OUR_PROMPT = "memory.py model pass"  # opens every prompt of ours, so that its transcript is never taken for a session
 CALL_OVERHEAD_TOKENS = 6000  # the host's own preamble and the answer, reserved on top of the prompt
 BYTES_PER_TOKEN = 3  # low, so that an estimate errs towards the cap
 FAILURES_BEFORE_NOTICE = 3
@@ -3926,7 +3941,8 @@ class Store:
         cited = {(old.entry, old.quote) for old in known.evidence}
         fresh = [new for new in lesson.evidence if (new.entry, new.quote) not in cited]
         evidence = sorted([*known.evidence, *fresh], key=lambda item: item.at)
-        del evidence[1 : 1 - MAX_EVIDENCE]  # the first and the latest stay
+        while len(evidence) > MAX_EVIDENCE:
+            del evidence[1]  # the first and the latest stay
         changes["evidence"] = tuple(evidence)
         changes["file_states"] = with_file_states(known.but(files=changes["files"]), self.project).file_states
         changes["created"] = min(known.created, lesson.created)
@@ -3941,18 +3957,19 @@ class Store:
         for older in self.with_ids(lesson.supersedes):
             clock_was_ahead = lesson.updated <= now() < older.updated
             if older.path != lesson.path and (older.updated <= lesson.updated or clock_was_ahead):
-                lesson, _ = self._supersede(lesson, older)
+                lesson = self._supersede(newer=lesson, older=older)
         if not stance_of(lesson) or lesson.state == "archived":
             return lesson
         for other in self.neighbours(lesson):
-            is_newer = other.updated <= lesson.updated
-            clash = conflict(other, lesson) if is_newer else conflict(lesson, other)
+            said_last = lesson.updated >= other.updated
+            clash = conflict(older=other, newer=lesson) if said_last else conflict(older=lesson, newer=other)
             if not clash or other.state == "archived":
                 continue
-            if clash == "certain" and is_newer:
-                lesson, _ = self._supersede(lesson, other)
+            if clash == "certain" and said_last:
+                lesson = self._supersede(newer=lesson, older=other)
             elif clash == "certain" and other.is_own:
-                _, lesson = self._supersede(other, lesson)
+                self._supersede(newer=other, older=lesson)
+                lesson = read_lesson(lesson.path, lesson.scope)
             elif other.state == lesson.state == "active":
                 lesson = self._dispute(lesson, other)
         return lesson
@@ -3964,16 +3981,16 @@ class Store:
                 if ours.is_own and ours.state == "active" and conflict(ours, theirs):
                     self.settle(ours)
 
-    def _supersede(self, newer: Lesson, older: Lesson) -> tuple[Lesson, Lesson]:
-        """A narrower lesson only hides a wider one where it applies: a personal or team lesson is not touched."""
+    def _supersede(self, newer: Lesson, older: Lesson) -> Lesson:
+        """Returns the newer. A narrower lesson only hides a wider one where it applies, and leaves its state alone."""
         if set(older.ids).isdisjoint(newer.supersedes):
             newer = self.change(newer, supersedes=extended(newer.supersedes, [older.id]))
         if older.is_own:
             ends = older.state == "active" and newer.scope in (older.scope, "personal")
             remaining = tuple(known for known in older.supersedes if known not in newer.ids)
             if ends or remaining != older.supersedes:
-                older = self.change(older, state="superseded" if ends else older.state, supersedes=remaining)
-        return newer, older
+                self.change(older, state="superseded" if ends else older.state, supersedes=remaining)
+        return newer
 
     def _dispute(self, lesson: Lesson, other: Lesson) -> Lesson:
         """Mark two lessons as rivals, and tell the person. A team's file is not ours to mark, so ours hides it."""
@@ -4166,15 +4183,16 @@ def _sides(rule: str, options: frozenset[str], ignored: frozenset[str]) -> list[
 def _reverses(old: Stance, new: Stance) -> bool:
     """Whether a rule refuses what another wanted, wants what it refused, or picks an alternative to it."""
     if new.refused and new.refused <= old.wanted - new.wanted and (new.wanted or new.refused == old.wanted):
-        return True
+        return True  # "use npm", then "never use npm"
     if old.refused and old.refused <= new.wanted - old.wanted and (old.wanted or old.refused == new.wanted):
-        return True
+        return True  # "never use npm", then "use npm"
     if old.options != new.options:
         return False
     old_pick = old.wanted & old.options
     new_pick = new.wanted & new.options
     if old_pick and new_pick and old_pick.isdisjoint(new_pick):
-        return True
+        return True  # "use npm", then "use pnpm"
+    # "use Redis for the queue", then "use SQS for the queue now"
     return old.assigns and new.assigns and new.announces_change and old.wanted.isdisjoint(new.wanted)
 
 
@@ -7886,7 +7904,11 @@ class Setup:
         manifest = json.dumps(self._manifest(), indent=2, sort_keys=True) + "\n"
         had_home = os.path.exists(home())
         prepare_home()
-        if self.mode != "fresh" and any(path.startswith(self.pack + os.sep) for path in self.changes):
+        if (
+            os.path.isdir(self.pack)
+            and self.mode != "fresh"
+            and any(path.startswith(self.pack + os.sep) for path in self.changes)
+        ):
             sealed = home("backups", f"{now().replace(':', '')}-pack-{os.urandom(2).hex()}")
             shutil.copytree(self.pack, sealed, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
         try:
@@ -8618,10 +8640,12 @@ def _search(args: argparse.Namespace) -> Report | None:
 
 def _caution(lesson: Lesson | None, project: Project) -> str:
     """A search shows what recall would withhold, and says why."""
-    if lesson and lesson.is_expired:
+    if not lesson:
+        return ""
+    if lesson.is_expired:
         return "expired"
-    caution = staleness(lesson, project) if lesson else ""
-    return "its files are not in this checkout" if caution is None else caution
+    stale = staleness(lesson, project)
+    return "its files are not in this checkout" if stale.are_all_gone else stale.note
 
 
 @command(

@@ -125,7 +125,7 @@ def parameters(value):
     if inspect.isclass(value) and issubclass(value, Exception):
         return ["message"]
     found = [part for part in inspect.signature(value).parameters.values() if part.name != "self"]
-    found = [part for part in found if not re.search(r"\b(Index|Receipt|Shelf)\b", str(part.annotation))]
+    found = [part for part in found if not re.search(r"\b(Index|Shelf)\b", str(part.annotation))]
     bare = inspect.Signature([part.replace(annotation=part.empty) for part in found])
     return re.findall(r"(?:[^,(]|\([^)]*\))+", str(bare)[1:-1].replace(", ", ","))
 

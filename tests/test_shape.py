@@ -13,6 +13,7 @@ from world import BOOT, ROOT
 import memory
 
 SOURCE = (ROOT / "memory.py").read_text(encoding="utf-8")
+DOCSTRING = SOURCE.split('"""')[1]
 SCRIPTS = sorted(ROOT.glob("skills/*/scripts/**/*.py"))
 PLACES = ("*.md", "docs/*.md", "skills/*/*.md", "skills/*/references/*.md")
 DOCUMENTS = sorted(path for place in PLACES for path in ROOT.glob(place))
@@ -47,16 +48,53 @@ def used(node):
     return {name.id for name in names} - bound
 
 
-def test_no_section_uses_a_later_one():
-    found = sections()
-    for position, (title, nodes) in enumerate(found):
-        later = {name for _, others in found[position + 1 :] for node in others for name in defined(node)}
-        assert not later & {name for node in nodes for name in used(node)}, title
+@cache
+def parts():
+    """Each part's title, with those of its sections."""
+    _, *pieces = re.split(r"(?m)^# Part \d+: (.+)$", SOURCE)
+    return {title: re.findall(r"(?m)^# ══ (.+?) ═", text) for title, text in zip(pieces[::2], pieces[1::2])}
 
 
-def test_the_map_at_the_top_lists_the_sections_in_order():
-    listed = re.findall(r"(?m)^    (\w[\w ]+?)  ", memory.__doc__.partition("Each section has")[2])
-    assert listed == [title for title, _ in sections()]
+# What each part may use besides itself and Groundwork: whole parts, or single sections of others.
+MAY_USE = {
+    "The loop": "Recall, Capture, Learning, Hosts, Search, Upkeep",
+    "Recall": "Lessons, Hooks, Transcripts, Errors, Store, Lesson files, Hosts, Search, Progress events, Recorder",
+    "Capture": "Lessons, Errors, Hosts",
+    "Learning": "Lessons, Context, Capture, Hosts, Search",
+    "Hosts": "Hooks, Transcripts, Model, Host files",
+    "Search": "Lessons, Recall, Transcripts, Journal, Errors, Store, Lesson files",
+    "Upkeep": "Lessons, Taking in, Context, Guards, Capture, Learning, Search",
+    "Install": "Guards, Capture, Learning, Hosts, Search",
+    "Commands": "The loop, Recall, Capture, Learning, Hosts, Search, Upkeep, Install",
+    "Groundwork": "Hosts, Main",  # the choices of one setting, and the file's last line
+}
+
+
+@pytest.mark.parametrize("part", MAY_USE)
+def test_a_part_uses_only_what_it_may(part):
+    titles = [part, "Groundwork", *MAY_USE[part].split(", ")]
+    allowed = {section for title in titles for section in parts().get(title, [title])}
+    statements = dict(sections())
+    barred = {name for title in statements.keys() - allowed for node in statements[title] for name in defined(node)}
+    assert {name for title in parts()[part] for node in statements[title] for name in used(node)} & barred == set()
+
+
+def test_learning_reads_journals_and_never_a_transcript():
+    statements = dict(sections())
+    names = {name for title in parts()["Learning"] for node in statements[title] for name in used(node)}
+    assert "read_journal" in names and not names & {"read_transcript", "Reader", "Capture"}
+
+
+def test_the_gate_reads_nothing_but_its_facts():
+    statements = dict(sections())
+    others = {name for title in statements.keys() - {"Gate"} for node in statements[title] for name in defined(node)}
+    names = {name for node in statements["Gate"] for name in used(node)}
+    assert names & {*others, "os", "time", "open"} == {"Hit", "Lesson", "Match", "Turn", "mentions"}
+
+
+def test_the_map_at_the_top_lists_the_parts_and_sections_in_order():
+    assert re.findall(r"(?m)^ +\d+ (\w[\w ]+)$", DOCSTRING) == list(parts()) == list(MAY_USE)
+    assert re.findall(r"(?m)^    ([A-Z][\w ]+?)  ", DOCSTRING) == [title for title, _ in sections()]
 
 
 def test_nothing_is_defined_and_never_used():
@@ -79,7 +117,7 @@ def test_a_name_with_a_leading_underscore_stays_within_its_section():
 
 
 def test_only_the_hosts_section_tells_one_host_from_another():
-    names = {*memory.HOSTS, *(host.__name__ for host in memory.HOSTS.values())}
+    names = {*memory.HOSTS, *(type(host).__name__ for host in memory.HOSTS.values())}
     for title, nodes in sections():
         parts = (part for node in nodes for part in ast.walk(node) if isinstance(part, (ast.Name, ast.Constant)))
         words = {part.id if isinstance(part, ast.Name) else part.value for part in parts}

@@ -1,4 +1,4 @@
-"""Run the benchmarks of recall, and print one JSON line for each. Name some to run only those.
+"""Run the benchmarks of learning and recall, and print one JSON line for each. Name some to run only those.
 
 They need MEMORY_TEST_DATA, and a Python with the extras and komi-learn. docs/benchmarks.md gives the method.
 """
@@ -12,6 +12,7 @@ from pathlib import Path
 
 import capture
 import decisions
+import history
 import latency
 import retrieval
 from scratch import World
@@ -35,6 +36,7 @@ def main(chosen):
         venv.create(Path(folder, "bare"), symlinks=True)  # no extras, and no site hooks to inflate the floor
         bare = [f"{folder}/bare/bin/python", SCRIPT]
         benchmarks = {
+            "history": lambda: history.score(data, SCRIPT),
             "decisions": lambda: decisions.score(
                 data / "decisions", [*bare, "distill", "--all", "--no-model"], [*bare, "hook", "claude"]
             ),

@@ -22,9 +22,9 @@ def journalled(world, role="person"):
 
 
 def capture(path):
-    reading = memory.Capture(memory.Index(quick=True))
-    reading.read(str(path))
-    return reading.tally
+    tally = memory.Tally()
+    memory.take_in(str(path), memory.Capture(tally), memory.Index(quick=True))
+    return tally
 
 
 def test_a_journal_is_readable_and_holds_no_bulk_output(world):
@@ -205,3 +205,15 @@ def test_history_is_read_only_from_where_the_hosts_were_moved(world):
         shutil.copy(SAMPLES / host / "transcripts/session.jsonl", Path(world.env[variable], name))
     assert world.json("distill", "--all", "--no-model")["sessions"] == 3
     assert world.files_holding("default place") == []
+
+
+def test_a_git_log_that_fails_leaves_the_commits_that_were_kept(world):
+    world.commit({"a": "1"}, "Move the queue to Redis because polling lost jobs")
+    world.run("distill", "--all", "--no-model")
+    world.commit({"a": "2"})
+    git = (world.bin / "git").resolve()
+    (world.bin / "git").unlink()
+    world.program("git", f"import os, sys\nsys.exit(128) if 'log' in sys.argv else os.execv({str(git)!r}, sys.argv)")
+    world.run("distill", "--all", "--no-model")
+    assert len(world.json("search", "queue", "--in", "commits")) == 1
+    assert "git log exited 128" in (world.store / "errors.log").read_text()

@@ -184,3 +184,11 @@ def test_a_file_from_which_nothing_can_be_read_is_reported(world, content, cause
 def test_a_session_in_which_nothing_was_said_yet_is_no_fault(tmp_path, content):
     (tmp_path / "new.jsonl").write_text(content)
     assert said(tmp_path / "new.jsonl") == []
+
+
+def test_a_line_of_a_known_kind_in_a_new_shape_is_counted(world):
+    path = world.transcript(user("First."))
+    with path.open("a") as file:
+        print(json.dumps({"type": "user", "sessionId": path.stem, "message": {"parts": ["Second."]}}), file=file)
+    report = world.json("distill", "--no-model", path)
+    assert (report["prompts"], report["skipped_lines"]) == (1, 1)

@@ -14,8 +14,8 @@ def test_the_plugin_has_the_version_of_the_pack():
 def test_the_plugin_hooks_what_an_install_hooks_for_claude_and_codex():
     wanted = {}
     for host in (memory.HOSTS["claude"], memory.HOSTS["codex"]):
-        for event, (_, matcher) in host.events.items():
-            wanted.setdefault(event, set()).update(matcher.split("|"))
+        for event, hooked in host.events.items():
+            wanted.setdefault(event, set()).update(hooked.matcher.split("|"))
 
     hooks = json.loads((ROOT / "hooks/hooks.json").read_text())["hooks"]
 

@@ -100,7 +100,7 @@ def test_no_layout_loses_a_comment_or_a_foreign_hook(tmp_path_factory, data):
 def test_our_rules_are_added_once_and_come_out_without_a_trace(tmp_path, text, encoding):
     path = put(tmp_path / "AGENTS.md", text.encode(encoding))
     for rules in ("First.", "Second.", ""):
-        file = memory.RulesFile(str(path))
+        file = memory.InstructionsFile(str(path))
         file.set_rules(rules)
         path.write_bytes(file.encoded())
         now = path.read_bytes().decode(encoding)

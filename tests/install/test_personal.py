@@ -372,3 +372,10 @@ def test_a_purge_spares_folders_that_were_there_first_and_have_our_names(world):
     world.run("remember", "The port is 8080.")
     world.run("uninstall", "--purge", "--yes")
     assert thesis.read_text() == "Mine."
+
+
+def test_a_pack_that_was_deleted_is_installed_again(world):
+    world.run("install", "--host", "claude", "--yes")
+    shutil.rmtree(world.store / "pack")
+    world.run("install", "--yes")
+    assert (world.store / "pack/memory.py").is_file()

@@ -257,7 +257,7 @@ def test_after_a_failure_the_worker_waits_and_then_tries_again(world):
 
 def test_a_session_that_keeps_failing_does_not_use_up_the_others_calls(world):
     prompts = world.model(NOTHING)
-    memory.queue_for_model(memory.Capture(memory.Index()).read(str(world.transcript(*SESSION))), route="")
+    memory.take_in_live(str(world.transcript(*SESSION)), "", memory.Index(), has_ended=True)
     memory.queued_jobs()[0].but(attempts=4).save()
     end(world, world.transcript(user("Look into the ticket")))
     assert [WISH in prompt for prompt in prompts()] == [False]

@@ -19,7 +19,7 @@ def messages(section):
 
 
 def drawn(*entries):
-    return [fields for fields, _ in memory.rule_lessons(entries)]
+    return [{**proposal.details, "quote": proposal.quote} for proposal in memory.propose_by_code(entries)]
 
 
 def said(message):

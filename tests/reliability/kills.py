@@ -9,7 +9,7 @@ from faults import STRESS
 
 # Caches, logs and notes of work done, which may differ between two runs that have stored the same.
 BOOKKEEPING = re.compile(
-    r"/(cache|chores|ledger|locks|model|notices|queue|receipts|backups|state|to-flush|\.git|__pycache__)/"
+    r"/(cache|chores|cursors|ledger|locks|model|notices|queue|receipts|backups|state|to-flush|\.git|__pycache__)/"
     r"|\.tmp$|\.lock$|/(cited|install\.json|format\.json|log\.md|\.gitkeep)$"
 )
 

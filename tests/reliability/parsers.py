@@ -22,12 +22,12 @@ def front_matter(text):
     lesson = memory.read_lesson(saved(text, "lesson.md"), "team")
     hit = memory.Hit.of(lesson)
     assert memory.frame([hit], "start")[0].encode()
-    memory.keys_of(hit), memory.hit_terms(hit), memory.tier_of(hit), memory.strength(lesson), memory.stance_of(lesson)
+    memory.keys_of(hit), memory.hit_terms(hit), memory.rank_of(hit), memory.strength(lesson), memory.stance_of(lesson)
 
 
 def transcript(text):
     entries = [entry for _, found, _ in memory.read_transcript(saved(text, "session.jsonl")) for entry in found]
-    list(memory.rule_lessons(entries))
+    list(memory.propose_by_code(entries))
 
 
 def journal(text):
@@ -50,18 +50,17 @@ def pool_file(text):
 
 
 def model_answer(text):
-    entries = [memory.Entry("person", "The invoice totals drift")]
+    source = memory.Source(memory.Entry("person", "The invoice totals drift"), memory.Journal("", "", memory.Session()))
     store = memory.Store(memory.Project("shop", "shop", os.environ["HOME"]))
-    for proposal in memory.parse_answer(text, memory.DISTILL_SCHEMA)["lessons"]:
-        fields, entry = memory.checked_proposal(proposal, entries, store)
-        memory.drawn_lesson(fields, entry, memory.Session(), "", "model")
+    for proposal in memory.model_proposals(memory.parse_answer(text, memory.DISTILL_SCHEMA)["lessons"], memory.Tally()):
+        memory.check(proposal, [source], store)
 
 
 def mcp(text):
     def parse_only(entry):
         return entry.but(run=lambda args: None)
 
-    tools = {name: memory.Tool(parse_only(memory.COMMANDS[name])) for name in memory.MCP_TOOLS}
+    tools = {name: memory.McpTool(parse_only(memory.COMMANDS[name])) for name in memory.MCP_TOOLS}
     json.dumps(memory._mcp_reply(text.encode("utf-8", "replace"), tools))
 
 

@@ -11,6 +11,7 @@ RULE = "use pnpm, not npm"
 BOOKKEEPING = (
     "receipts/*.json", "queue/model/*.json", "queue/capture/*.json", "projects/*/stopped.json", "notices/*.json",
     "projects/*/prompted.json", "model/*.json", "cache/progress/*/read.json", "install.json",
+    "cursors/rules/*/*.json",
 )  # fmt: skip
 
 

@@ -42,7 +42,7 @@ TAKERS = {
 
 
 def cost(take, text):
-    memory._chunk_terms.cache_clear()
+    memory._word_terms.cache_clear()
     began = time.process_time()
     parsers.survives(take, text)
     return time.process_time() - began

@@ -1,0 +1,73 @@
+"""The gate alone: facts go in, and a verdict with its reason comes out."""
+
+import pytest
+
+import memory
+
+LESSON = memory.Lesson("Staging needs the VPN", "Bring it up first.", id="blake3:1", updated="2026-01-01T00:00:00Z")
+WORDS = ("stag", "vpn", "deploi")
+CLEAR = memory.Match(1, 0.5, coverage=0.5, found=WORDS, surprise=7)
+
+
+def verdict(lesson=LESSON, **facts):
+    return memory.gate(memory.Facts(memory.Hit.of(lesson).but(score=0.5), **facts))
+
+
+def passage(*turns, **facts):
+    hit = memory.Hit(
+        "journal:1", "journal", "", "", ref="s", score=0.5, turns=[memory.Turn(r, "", t) for r, t in turns]
+    )
+    return memory.gate(memory.Facts(hit, **{"match": CLEAR, **facts}))
+
+
+@pytest.mark.parametrize(
+    ("facts", "reason"),
+    [
+        ({"was_given": True}, "has it already"),
+        ({"lesson": LESSON.but(state="archived")}, "archived"),
+        ({"lesson": LESSON.but(hosts=("codex",)), "host": "claude"}, "other hosts"),
+        ({"is_expired": True}, "expired"),
+        ({"is_erased": True}, "erased"),
+        ({"is_superseded": True}, "replaces"),
+        ({"is_own_again": True}, "their own"),
+        ({"is_told": True}, "instructions file"),
+        ({"are_files_gone": True}, "not in this checkout"),
+        ({"rivals": [LESSON.but(actor="human")]}, "rival"),
+        ({"bar": 0.6}, "stand out"),
+    ],
+)
+def test_one_fact_against_a_lesson_withholds_it_however_well_it_matches(facts, reason):
+    assert verdict(match=CLEAR).is_given
+    withheld = verdict(match=CLEAR, **facts)
+    assert not withheld.is_given and reason in withheld.reason
+
+
+@pytest.mark.parametrize(
+    ("changes", "is_given", "reason"),
+    [
+        ({}, True, "the prompt is about it"),
+        ({"surprise": 0.5}, False, "chance"),
+        ({"coverage": 0.1}, False, "too little"),
+        ({"coverage": 0.1, "focus": 0.7}, True, "names its subject"),
+        ({"found": ("vpn",)}, False, "one telling word"),
+        ({"found": ("vpn",), "focus": 0.5}, True, "word of its title"),
+        ({"found": ("thing", "good")}, False, "every conversation"),
+        ({"found": (), "cosine": 0.6}, True, "means the same"),
+    ],
+)
+def test_a_match_is_judged_with_a_reason(changes, is_given, reason):
+    found = verdict(match=CLEAR.but(**changes), sentences=[{*WORDS, "rel"}])
+    assert found.is_given == is_given and reason in found.reason
+
+
+def test_one_sentence_of_a_long_prompt_can_be_about_a_lesson():
+    assert "sentence" in verdict(match=CLEAR.but(coverage=0.1), sentences=[{"custom", "complain"}, set(WORDS)]).reason
+
+
+def test_a_passage_is_given_only_if_it_settled_something_in_another_session():
+    asked = ("person", "How do we deploy?")
+    assert passage(asked, ("agent", "Over the VPN, because staging is private.")).is_given
+    assert passage(asked, ("agent", "By VPN."), ("person", "Good.")).is_given
+    assert "settled nothing" in passage(asked, ("agent", "Let me look.")).reason
+    assert "this very session" in passage(asked, asked, session="s").reason
+    assert "no longer stands" in passage(asked, asked, is_retired=True).reason
