@@ -19,7 +19,7 @@ def test_the_demo_fails_when_the_hooks_say_nothing(world):
     for name in ("demo.py", "support/paths.py", "support/world.py"):
         shutil.copy(ROOT / "tests" / name, broken / "tests" / name)
     with (broken / "memory.py").open("a") as file:
-        file.write("HookCall._recall = lambda self: {}\n")
+        file.write("HookCall._context = lambda self: str()\n")
 
     done = run_demo(world, broken, status=1)
 
