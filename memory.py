@@ -221,9 +221,12 @@ _SAVED_AS: Json = {  # a field's annotation, and what JSON gives back for it
 class Record:
     """A class with annotated fields and immutable defaults: a dataclass, without the cost of importing one."""
 
+    _types = dict[str, str]()  # each field's annotation
+    _required = frozenset[str]()
+
     def __init_subclass__(cls) -> None:
-        cls._types = {**getattr(cls, "_types", {}), **cls.__annotations__}
-        cls._required = {name for name in cls._types if not hasattr(cls, name)}
+        cls._types = {**cls._types, **cls.__annotations__}
+        cls._required = (cls._required | cls.__annotations__.keys()) - vars(cls).keys()
 
     def __init__(self, *values: Any, **named: Any) -> None:
         given = vars(self)
@@ -234,10 +237,6 @@ class Record:
             raise TypeError(f"{type(self).__name__} has no field {min(named.keys() - self._types.keys())}")
         if not self._required <= given.keys():
             raise TypeError(f"{type(self).__name__} needs {', '.join(sorted(self._required - given.keys()))}")
-
-    if TYPE_CHECKING:
-        _types: ClassVar[dict[str, str]]
-        _required: ClassVar[set[str]]
 
     @classmethod
     def restored(cls, saved: object) -> Self | None:
@@ -260,7 +259,11 @@ class Record:
 
     def but(self, **changes: Any) -> Self:
         """A copy with some fields changed."""
-        return type(self)(**{**vars(self), **changes})
+        if not changes.keys() <= self._types.keys():
+            raise TypeError(f"{type(self).__name__} has no field {min(changes.keys() - self._types.keys())}")
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), **changes)
+        return copy
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, type(self)) and self.fields() == other.fields()
@@ -1632,7 +1635,7 @@ def neutral(text: str) -> str:
         text = one_line("".join(filter(str.isprintable, text)))
     if "<" in text or "＜" in text:
         text = re.sub(r"(?i)[<＜](?=[a-z/!?|]| ?/| memory)", "‹", text)
-    if ":" in text and mentions(text.lower(), _SPEAKERS):
+    if ": " in text and mentions(text.lower().replace(" :", ":"), (f"{speaker}: " for speaker in _SPEAKERS)):
         text = re.sub(rf"(?i)\b({'|'.join(_SPEAKERS)})( ?):(?= )", r"\1\2 -", text)
     return text
 
@@ -6372,7 +6375,8 @@ def _term(word: str) -> str:
 @cache
 def _synonyms() -> dict[str, str]:
     groups = (group.split() for group in SYNONYMS.replace("\n", "|").split("|"))
-    return {_stem(word): _stem(group[0]) for group in groups for word in group[1:]}
+    stemmed = (list(map(_stem, group)) for group in groups if group)
+    return {other: first for first, *others in stemmed for other in others}
 
 
 def _stem(word: str) -> str:
@@ -7635,7 +7639,10 @@ _LAUNCHER = """\
 {places}
 [ -f "$pack/memory.py" ] || {{ echo "memory: $pack/memory.py is gone; install again" >&2; exit 1; }}
 # A hook lives for milliseconds, much of which would go to site packages, collecting garbage and a polite shutdown.
-hook='import gc, sys; gc.disable(); sys.path[:0] = [sys.argv.pop(1)]; import memory; memory.os._exit(memory.main())'
+# Before 3.12, datetime.py also defines everything in Python, only to replace it with the module in C.
+hook='import gc, sys; gc.disable(); sys.path[:0] = [sys.argv.pop(1)]
+if sys.implementation.name == "cpython": sys.modules["datetime"] = __import__("_datetime")
+import memory; memory.os._exit(memory.main())'
 for python in {pythons}; do
     command -v "$python" >/dev/null || continue
     [ "$1" = hook ] && exec "$python" -I -S -X utf8 -c "$hook" "$pack" "$@"
@@ -10310,7 +10317,7 @@ def _commands_in(line: str, depth: int) -> list[list[str]]:
     """`depth` is how far to go into `sh -c`, `eval` and `"$(...)"`."""
     commands: list[list[str]] = [[]]
     previous = ""
-    for token in re.findall(_SHELL_TOKEN, _without_heredocs(line[:MAX_SHELL_LINE].replace("\\\n", " "))):
+    for token in _tokens(line[:MAX_SHELL_LINE]):
         words = commands[-1]
         if token[0] == "#":
             continue
@@ -10325,6 +10332,12 @@ def _commands_in(line: str, depth: int) -> list[list[str]]:
                 commands[-1:] = [*_commands_in(inner, depth - 1), words]  # those run first
         previous = token
     return list(filter(None, commands))
+
+
+def _tokens(line: str) -> list[str]:
+    if not mentions(line, "#;&|(){}`\n\"'\\"):  # as in most lines, which spares a hook compiling the pattern
+        return line.split()
+    return re.findall(_SHELL_TOKEN, _without_heredocs(line.replace("\\\n", " ")))
 
 
 def _script_in(token: str, is_one: bool) -> str:
