@@ -221,8 +221,8 @@ _SAVED_AS: Json = {  # a field's annotation, and what JSON gives back for it
 class Record:
     """A class with annotated fields and immutable defaults: a dataclass, without the cost of importing one."""
 
-    _types = dict[str, str]()  # each field's annotation
-    _required = frozenset[str]()
+    _types: ClassVar[dict[str, str]] = {}  # each field's annotation
+    _required: ClassVar[frozenset[str]] = frozenset()
 
     def __init_subclass__(cls) -> None:
         cls._types = {**cls._types, **cls.__annotations__}
