@@ -13,8 +13,9 @@ What happens between a correction and the next session:
 3. `take_in` has `Capture` copy the transcript's new lines, scrubbed of secrets, into the session's journal.
 4. `rule_pass` reads the journal from its `Cursor` on, and proposes a lesson for this project. `check` finds the quote
    in the journal, and `learn` saves the lesson, or adds the quote to one that says the same. It supersedes "Use npm."
-5. The session also joins the model's queue. Once it ends, or after some prompts, the worker runs `model_pass` in the
-   background: a model proposes what code cannot see, to the same `check`. That can take a minute, or wait for the cap.
+   An error that the agent hit becomes a lesson in the same way, if it is a wall.
+5. Most wishes are not so plain, so the session also joins the model's queue. When it ends, the worker's `model_pass`
+   shows a model a `Digest` of the person's messages, and its proposals get the same `check`. That can take a minute.
 6. The next session starts, in any host. `recall` gathers lessons, `gate` decides on each, and `frame` writes them out
    for the agent. It does so again at each prompt, before a tool call and after an error.
 
@@ -37,16 +38,22 @@ Parts 1 to 5 are the loop. Each section has one job, and a name with a leading u
   3 Capture
     Capture            from a transcript into its journal, each step once
     Transcripts        any host's file as scrubbed entries
+    Whose words        what in a prompt the person typed
     Journal            one readable file per session
   4 Learning
     Learning           propose, check, learn
     Cursors            how far each learner has read
     Reinforcement      saving a lesson or adding to it, and judging it by what came of it
-    Standing rules     the person's instructions, found without a model
-    Fixes              an error and the command that got past it, found without a model
+    Rule pass          all learning that needs no model
+    Standing rules     the person's plain instructions, and their retractions
+    Walls              errors that come from the environment
+    Cures              the smallest change that got past one
     Errors             output as the signatures of what went wrong
+    Sightings          which sessions have seen the same thing
     Model queue        the sessions that wait for a model
-    Model pass         a model's proposals about a session
+    Model pass         which calls are made, and a model's answer as proposals
+    Digest             the person's messages from many sessions, for a model
+    Whole sessions     one session with its errors and answers, for a model
     Model              calls to a model, under the daily cap
     Store              looking lessons up, adding and superseding them
     Stances            whether two rules agree or conflict
@@ -67,7 +74,7 @@ Parts 1 to 5 are the loop. Each section has one job, and a name with a leading u
     Progress events    what an event holds, and where it comes from
     Recorder           each event recorded once, with a receipt
     Outbox             writes from an agent's sandbox
-    Upgrade            carrying an earlier release's bookkeeping over
+    Upgrade            reading the past again, and carrying an earlier release's bookkeeping over
     Skills             running the scripts beside this file
   8 Install
     Pack               the files that an install copies
@@ -99,19 +106,20 @@ Parts 1 to 5 are the loop. Each section has one job, and a name with a leading u
 
 Each of these words means one thing, in prose and in private names:
 
-  chunk         a stretch of journal for a model       receipt     what `record` writes for a progress event
-  command       a shell command                        record      that command, and the base class
-  distill       capture, then learn                    rival       a lesson in open conflict with another
-  entry         one step of a session                  route       a session's provider and payer
-  event         what a host sends a hook               rule        a person's standing instruction
-  hit           an item that the index has found       rule pass   all learning that needs no model
-  moment        start, prompt, tool or error           session     a host's conversation, with its subagents
-  note          a caution on a hit                     shared      with the team
-  origin        how a lesson was made                  shelf       a folder that the index mirrors
-  pack          the files that an install copies       stage       when a host calls us
-  passage       a stretch of journal for search        state       active, superseded or archived
-  project pack  a repository's notes in docs/ai/       tier        hot, warm or cold, in the project pack
-                                                       tool        what an agent calls
+  candidate     a doubtful lesson, never recalled      receipt     what `record` writes for a progress event
+  chunk         a stretch of journal for a model       record      that command, and the base class
+  command       a shell command                        rival       a lesson in open conflict with another
+  distill       capture, then learn                    route       a session's provider and payer
+  entry         one step of a session                  rule        a person's standing instruction
+  event         what a host sends a hook               rule pass   all learning that needs no model
+  hit           an item that the index has found       session     a host's conversation, with its subagents
+  moment        start, prompt, tool or error           shared      with the team
+  note          a caution on a hit                     shelf       a folder that the index mirrors
+  origin        how a lesson was made                  stage       when a host calls us
+  pack          the files that an install copies       state       active, superseded, archived or candidate
+  passage       a stretch of journal for search        tier        hot, warm or cold, in the project pack
+  project pack  a repository's notes in docs/ai/       tool        what an agent calls
+                                                       wall        an error that comes from the environment
 
 Public and saved names are older, and stay: `receipts/` holds bookmarks, `TOOLS` lists programs, the hit type `pack` is
 the project pack, and `ask_model` calls its session `origin`.
@@ -128,11 +136,11 @@ import re
 import sqlite3
 import sys
 import time
-from collections import namedtuple
+from collections import Counter, namedtuple
 from contextlib import contextmanager, nullcontext, suppress
 from datetime import datetime, timezone
 from functools import cache, cached_property, lru_cache, wraps
-from itertools import chain, groupby, islice
+from itertools import chain, groupby, islice, takewhile
 from operator import mul
 
 __version__ = "0.1.0"
@@ -321,6 +329,8 @@ KINDS = ("preference", "decision", "fact", "pitfall", "procedure", "tool-quirk",
 SCOPES = ("personal", "project", "team", "pool")  # me everywhere, me here, this repository, and signed strangers
 OWN_SCOPES = ("personal", "project")  # whose files are the person's, and ours to rewrite
 STATES = ("active", "superseded", "archived")
+CANDIDATE = "candidate"  # the state of what may become a lesson, once a model or the person says so
+ALL_STATES = (*STATES, CANDIDATE)
 
 
 class Evidence(Record):
@@ -371,6 +381,10 @@ class Lesson(Record):
     evidence: tuple[Evidence, ...] = ()
     path: str = ""
     edited: bool = False  # by hand, since it was written
+    sessions: int = 0  # in how many it was said or hit; `updated` says when last
+    seen_in: tuple[str, ...] = ()  # marks of the latest of those, so that none counts twice
+    forms: tuple[str, ...] = ()  # of a wall: checksums of the commands that hit it
+    doubt: str = ""  # why it waits for the person's review, and is not recalled until then
 
     @property
     def ids(self) -> tuple[str, ...]:
@@ -385,6 +399,11 @@ class Lesson(Record):
         if one_line(self.body[:400]).lower().startswith(self.title.rstrip("….").lower()):
             return self.body
         return f"{self.title}: {self.body}"
+
+    @property
+    def gist(self) -> str:
+        """Its text where room is short. A learner's sentence about the person's wishes needs no title."""
+        return self.body if self.origin == "model" and self.kind == "preference" and not self.edited else self.text
 
     @property
     def is_own(self) -> bool:
@@ -794,7 +813,7 @@ def _work_on(root: str) -> None:
     project = find_project(root)
     if project.is_on and os.path.isdir(root):
         project = register(project)
-        attempt(_learn_again, project, index)
+        attempt(learn_again, project, index, Tally())
         attempt(capture_commits, project)
         attempt(flush_progress, project)
         attempt(_prepare_recall, project)
@@ -817,16 +836,6 @@ def _is_time_for(chore: str, subject: str, at_first: bool = True) -> bool:
         return False
     write_file(path, "", durable=False)
     return at_first or not is_first
-
-
-def _learn_again(project: Project, index: Index) -> None:
-    """Once after an upgrade, let a newer rule pass read the project's journals."""
-    marker = home("chores", f"rules-{LEARNERS['rules']}-{project.key}")
-    if not os.path.exists(marker):
-        with journals_locked(index.deadline):
-            for journal in outdated_journals(project):
-                rule_pass(journal, index, Tally())
-        write_file(marker, "", durable=False)
 
 
 def _prepare_recall(project: Project) -> None:
@@ -916,8 +925,13 @@ def recall(
 
 # At the start
 
-MAX_START_LESSONS = 8  # besides rules: more would be loosely related, which makes agents worse
-RULES_BEFORE_LESSONS = 12  # of those that follow the situation; more, and a project's lessons might not fit
+REPEATS_BYTES = 3000  # of the start block, for habits and walls
+WALL_BYTES = 1200  # of those, that walls keep however many habits there are
+MAX_WALLS = 14
+LATEST = (
+    3  # habits, and walls, that have a place however seldom they were met: a correction must reach the next session
+)
+MAX_START_LESSONS = 8  # besides those: more would be loosely related, which makes agents worse
 BRANCH_COVERAGE = 0.3  # of a branch's name, that a lesson about it has
 RECENT_EDIT_SECONDS = 3 * DAY  # a file changed since is part of today's work
 NEWS_SECONDS = 3600  # a session that went on this long after the last progress event has more to tell
@@ -926,33 +940,54 @@ _MAIN_BRANCHES = ("main", "master", "develop", "trunk")
 
 
 def _at_start(context: Context) -> list[Hit]:
-    """The person's rules, the situation (where work stopped, and the project pack), and the project's lessons."""
+    """What is pinned, habits and walls, the situation (where work stopped, and the project pack), and other lessons."""
     index = context.index
     shelves = [shelf for shelf in context.lesson_shelves if shelf.scope != "pool"]
-    pinned = index.leading(shelves, PINNED, "strength", most=20)
-    latest = index.leading(shelves, PREFERENCE, "date", most=5)
-    strongest = index.leading(shelves, PREFERENCE, "strength", most=40)
-    rules = list(context.admit(pinned + latest + strongest))
+    pinned = list(context.admit(index.leading(shelves, PINNED, "strength", most=20)))
+    situation = [hit for hit in _situation(context) if hit.id not in context.shown]
+    first = _fitting(pinned, min(BUDGETS["start"] // 3, room_beside(situation, "start")))
+    room = min(REPEATS_BYTES, room_beside(first + situation, "start"))
+    repeats = _habits_and_walls(context, shelves, room)
 
     others = _near_the_work(context, shelves)
     others += index.leading(shelves, ORDINARY, "date", most=2)
     others += index.leading(shelves, ORDINARY, "strength", most=MAX_START_LESSONS + 4)  # the gate may withhold some
-    taken = {hit.id for hit in rules}
+    taken = {hit.id for hit in pinned + repeats}
     lessons = islice(context.admit(hit for hit in others if hit.id not in taken), MAX_START_LESSONS)
-
-    situation = [hit for hit in _situation(context) if hit.id not in context.shown]
-    # What comes last may not fit, so rules, which can be many, take a third at most before the situation.
-    first = _how_many_fit(rules, min(BUDGETS["start"] // 3, room_beside(situation, "start")))
-    last = first + RULES_BEFORE_LESSONS
-    return [*rules[:first], *situation, *rules[first:last], *lessons, *rules[last:]]
+    return [*first, *repeats, *situation, *pinned[len(first) :], *lessons]  # what comes last may not fit
 
 
-def _how_many_fit(hits: Sequence[Hit], room: int) -> int:
+def _habits_and_walls(context: Context, shelves: Sequence[Shelf], room: int) -> list[Hit]:
+    """What the person has said and agents have hit, the most repeated first."""
+
+    def contenders(rank: int, most: int) -> list[Hit]:
+        latest = context.index.leading(shelves, rank, "date", LATEST)
+        return list(context.admit(latest + context.index.leading(shelves, rank, "strength", most)))
+
+    walls = _one_for_each_error(contenders(WALL, MAX_WALLS))[:MAX_WALLS]
+    habits = _fitting(contenders(PREFERENCE, most=40), room - _size_of(_fitting(walls, min(WALL_BYTES, room))))
+    chosen = habits + _fitting(walls, room - _size_of(habits))
+    return sorted(chosen, key=lambda hit: -strength(hit.lesson))
+
+
+def _one_for_each_error(hits: Sequence[Hit]) -> list[Hit]:
+    """A wall of the system can be both the person's and a project's, which may know a cure."""
+    local = {signature(error) for lesson in lessons_in(hits) if lesson.scope != "personal" for error in lesson.errors}
+    repeated = [x for x in lessons_in(hits) if x.scope == "personal" and local.intersection(map(signature, x.errors))]
+    return [hit for hit in hits if hit.lesson not in repeated]
+
+
+def _fitting(hits: Sequence[Hit], room: int) -> list[Hit]:
+    """As many of the first as fit."""
     for count, hit in enumerate(hits):
-        room -= len(frame_line(hit, LESSON_BYTES).encode())
-        if room <= 0:
-            return count
-    return len(hits)
+        room -= _size_of([hit])
+        if room < 0:
+            return list(hits[:count])
+    return list(hits)
+
+
+def _size_of(hits: Iterable[Hit]) -> int:
+    return sum(len(frame_line(hit, LESSON_BYTES).encode()) for hit in hits)
 
 
 def _near_the_work(context: Context, shelves: Sequence[Shelf]) -> list[Hit]:
@@ -1029,6 +1064,8 @@ CLEAR_SCORES = {"journal": 0.27, "commit": 0.2}  # a long discussion has more of
 LEAD = 1.6  # over the last of the nearest discussions or commits, which stands for what chance gives in this project
 HIGHEST_BAR = 0.6  # a score that is clear however well the others match
 SAME_MATTER = 0.4  # the score, against one decision's conclusion, of another that is about the same
+MAX_CHORE_WORDS = 6
+WEARINESS = 0.3  # by which each excerpt in a context raises the bar for the next: they crowd out the work
 MIN_EXCERPT_BYTES = 200  # a shorter one could not hold a decision and its reason
 MAX_EXCERPT_BYTES = 1700
 LABEL_BYTES = 100  # the id, date and note before an excerpt
@@ -1036,12 +1073,16 @@ LABEL_BYTES = 100  # the id, date and note before an excerpt
 
 def _at_prompt(context: Context, prompt: str) -> list[Hit]:
     """Up to three lessons or past decisions that clearly match a prompt. Usually none does."""
-    prompt = clip_middle(without_tags(prompt, "hook_context", "memory", "system-reminder"), MAX_PROMPT_CHARS)
+    if prompt.lstrip().startswith(("<task-notification>", OUR_PROMPT)):
+        return []
+    words = words_in(prompt)
+    prompt = clip_middle(joined("\n", words.own, words.brought), MAX_PROMPT_CHARS)
     sentences = _telling_sentences(prompt)
-    if not sentences or prompt.startswith(("<task-notification>", OUR_PROMPT)):
+    if not sentences:
         return []
     lessons = _matching_lessons(context, prompt, sentences)
-    if len(lessons) == MAX_RECALLED:
+    # A go-ahead or a chore turns on no past decision, and a plan shares words with every long discussion.
+    if len(lessons) == MAX_RECALLED or len(words.own.split()) <= MAX_CHORE_WORDS:
         return lessons
     decisions = _past_decisions(context, prompt)[: MAX_RECALLED - len(lessons)]
     return lessons + list(_excerpts(decisions, room_beside(lessons, "prompt")))
@@ -1090,10 +1131,11 @@ def _past_decisions(context: Context, prompt: str) -> list[Facts]:
 def _standing_out(context: Context, query: str, least: float = 0) -> list[Facts]:
     """The discussions and commits that match far better than the run of the project's history, the clearest first."""
     nearest = []
+    excerpts = sum(known.startswith(("journal:", "commit:")) for known in context.shown)
     for shelf in context.history_shelves:
         ranked = context.index.ranked([shelf], query, NEAREST, QUICK)
         by_chance = ranked[-1][0].score if len(ranked) == NEAREST else 0
-        bar = max(least, CLEAR_SCORES[shelf.type], min(LEAD * by_chance, HIGHEST_BAR))
+        bar = max(least, CLEAR_SCORES[shelf.type], min(LEAD * by_chance, HIGHEST_BAR)) * (1 + WEARINESS * excerpts)
         nearest += [Facts(hit, match, bar=bar, session=context.session) for hit, match in ranked]
     clear = [facts for facts in nearest if gate(facts).is_given]
     return sorted(clear, key=lambda facts: -facts.hit.score / facts.bar)
@@ -1181,7 +1223,7 @@ def _after_error(context: Context, output: str, failed: bool) -> list[Hit]:
     """What got past the same error before, or else a lesson whose text quotes it."""
     keys = [f"error:{found}" for found in error_signatures(output)]
     hits = context.index.keyed(context.lesson_shelves, keys, most=10)
-    hits.sort(key=lambda hit: -strength(hit.lesson))
+    hits = _one_for_each_error(sorted(hits, key=lambda hit: -strength(hit.lesson)))
     if not hits:
         hits = list(_quoting(context, output, QUOTED_ERROR if failed else QUOTED_OUTPUT))
     return list(islice(context.admit(hits), MAX_RECALLED))
@@ -1263,6 +1305,8 @@ def _objection(facts: Facts) -> str:
         return "a lesson drawn from it no longer stands" if facts.is_retired else ""
     if lesson.state != "active":
         return f"it is {lesson.state}"
+    if lesson.doubt:
+        return "it waits for the person's review"
     if facts.host and lesson.hosts and facts.host not in lesson.hosts:
         return "it holds for other hosts only"
     if facts.is_expired:
@@ -1610,7 +1654,7 @@ def frame_line(hit: Hit, limit: int) -> str:
     """One item with its id, its date and who is behind it, in at most `limit` bytes."""
     if hit.lesson:
         label = joined(", ", hit.lesson.kind, _attribution(hit.lesson), hit.note)
-        text = hit.lesson.text
+        text = hit.lesson.gist
     else:
         label = joined(", ", hit.type, hit.note)
         is_section = hit.ref and hit.type in ("wiki", "pack")
@@ -1625,7 +1669,9 @@ def _attribution(lesson: Lesson) -> str:
         return f"unverified community knowledge ×{max(lesson.signers, 1)}"
     if lesson.scope == "team":
         return "team"
-    return "" if lesson.from_person else "noted by an agent"
+    times = f"{lesson.sessions} sessions" if lesson.sessions > 1 else ""
+    is_attested = lesson.from_person or (lesson.origin == "rule" and is_wall(lesson))  # our code saw it happen
+    return joined(", ", times, "" if is_attested else "noted by an agent")
 
 
 def neutral(text: str) -> str:
@@ -1708,6 +1754,7 @@ def set_guard(project: Project, lesson: Lesson, prefix: str | None) -> None:
 # ══ Capture ═══════════════════════════════════════════════════════════════════════════════════════════════════════════
 
 
+CAPTURE_VERSION = 2  # raise it when capture finds more in a transcript: those that still exist are then read again
 CAPTURE_BATCH = 2000  # entries between two bookmarks, which bounds both memory and the work that a crash repeats
 CAPTURE_SECONDS = 10 * LOCK_SECONDS  # to wait for another capture, which may be reading a year of history
 
@@ -1723,15 +1770,19 @@ class Tally(Record):
     learned: int = 0
     rejected: int = 0
     reinforced: int = 0
+    retracted: int = 0
+    candidates: int = 0
     lessons: tuple[Lesson, ...] = ()
 
     def count_entries(self, entries: Sequence[Entry]) -> None:
-        self.prompts += sum(entry.role == "person" and not entry.aside for entry in entries)
+        self.prompts += sum(entry.role in ("person", "relayed") and not entry.aside for entry in entries)
         self.tool_calls += sum(entry.role == "call" for entry in entries)
         self.failed_tool_calls += sum(entry.exit != 0 for entry in entries)
 
     def count_lesson(self, lesson: Lesson, is_new: bool) -> None:
-        if is_new:
+        if lesson.state == CANDIDATE:
+            self.candidates += is_new
+        elif is_new:
             self.learned += 1
             self.lessons += (lesson,)
         else:
@@ -1754,7 +1805,7 @@ class Capture:
     def __init__(self, tally: Tally, is_asked: bool = False) -> None:
         """Unless the person `is_asked` for it, history that they have declined is passed over."""
         self.tally = tally
-        self.since = "" if is_asked else min(read_optional(home("receipts", "since")).strip(), now())
+        self.since = "" if is_asked else _declined_until()
 
     def read(self, transcript: str, fallback: Project | None = None) -> Bookmark:
         """Journal a transcript from its bookmark on. The caller holds `journals_locked`."""
@@ -1858,6 +1909,15 @@ def decline_history() -> None:
     write_file(home("receipts", "since"), now())
 
 
+def _declined_until() -> str:
+    """A time in the future came from a clock that was ahead. It becomes now, or nothing would be read until then."""
+    since = read_optional(home("receipts", "since")).strip()
+    if since > now():
+        with suppress(OSError):
+            decline_history()
+    return min(since, now())
+
+
 class Bookmark(Record):
     """How far one transcript has been captured. A damaged one counts as none: `Seen` keeps a second reading out."""
 
@@ -1873,6 +1933,7 @@ class Bookmark(Record):
     unfiled: Json | None = None  # keys that a killed capture may not have added to `Seen`
     declined: bool = False  # its opening was passed over, as history that the person did not want read
     problem: str = ""
+    version: int = 1  # of the capture that began to read it
 
     @staticmethod
     def path_for(transcript: str) -> str:
@@ -1881,7 +1942,9 @@ class Bookmark(Record):
     @classmethod
     def of(cls, transcript: str) -> Bookmark:
         path = os.path.realpath(transcript)
-        return cls.from_saved({**read_state(cls.path_for(path)), "transcript": path}) or cls(path, Session())
+        return cls.from_saved({**read_state(cls.path_for(path)), "transcript": path}) or cls(
+            path, Session(), version=CAPTURE_VERSION
+        )
 
     @classmethod
     def all(cls) -> Iterator[Bookmark]:
@@ -1945,10 +2008,17 @@ class Seen:
 # ══ Transcripts ═══════════════════════════════════════════════════════════════════════════════════════════════════════
 
 
-TEXT_LIMITS = {"person": 8000, "agent": 4000, "command": 600}  # characters of one entry that the journal keeps
+TEXT_LIMITS = {
+    "person": 8000,
+    "relayed": 8000,
+    "agent": 4000,
+    "command": 600,
+}  # characters of one entry that the journal keeps
 MAX_LINE_BYTES = 16_000_000  # a longer transcript line is an image or a dump, and is passed over unread
 MAX_DOCUMENT_BYTES = 64_000_000  # a transcript that is one JSON document has to be read whole
 MAX_SILENT_LINES = 50  # a transcript that opens with more, and no entry among them, is in a format that we do not know
+MAX_REWIND = 50  # the latest prompts, that a rewind can take back
+MAX_LABEL_CHARS = 70  # of an option, where a transcript does not list them
 MAX_PENDING = 200  # calls without a result that are remembered: one that was interrupted never gets one
 UNDATED = "0"  # opens the key of an entry whose line has no time, and of no other
 OUR_PROMPT = "memory.py model pass"  # opens every prompt of ours, so that its transcript is never taken for a session
@@ -1960,7 +2030,7 @@ _COMPRESSED = (b"\x28\xb5\x2f\xfd", b"\x1f\x8b")  # how zstd and gzip begin
 class Entry(Record):
     """One step of a session, in any host's transcript and in the journal."""
 
-    role: str  # person, agent, command, edit, commit or progress; `call` and `result` are only counted
+    role: str  # person, relayed, agent, command, edit, rewind, commit or progress; `call` and `result` are only counted
     text: str
     at: str = ""
     key: str = ""  # the same wherever the step is copied, as it is by a fork
@@ -1995,6 +2065,8 @@ class Session(Record):
     silent: int | None = 0  # lines before the first entry; None once there has been one
     skipped: int = 0  # lines that could not be read
     pending: Json | None = None  # calls that have no result yet
+    is_automated: bool = False  # a program writes its prompts, which are then `relayed`
+    prompts: tuple[str, ...] = ()  # the latest that stand: each one's key, and the host's mark for rewinding to it
 
 
 def read_transcript(
@@ -2029,6 +2101,7 @@ class Reader:
         self.file_time = now(os.path.getmtime(path))
         self.pending: Json = session.pending or {}  # by each call's key: the role and the text of its entry
         session.pending = self.pending
+        self.mark = ""  # by which the host would rewind to the prompt in the present line
 
     def entries(self, line: Json | None, position: int) -> list[Entry]:
         """The finished entries of one line. `position` tells it from the transcript's other lines."""
@@ -2045,7 +2118,13 @@ class Reader:
         session.id = session.id or os.path.splitext(os.path.basename(self.path))[0]
         whose = session.id if session.host in HOSTS else self.path
         at = _time_of(line)
-        return [self._finished(entry, at, f"{whose} {session.agent} {position}") for entry in entries]
+        for entry in entries:
+            self._finish(entry, at, f"{whose} {session.agent} {position}")
+            if entry.role == "person":
+                mark = "+" if entry.aside else self.mark or "-"
+                session.prompts = (*session.prompts[1 - MAX_REWIND :], f"{entry.key} {mark}")
+                entry.role = "relayed" if session.is_automated else "person"
+        return entries
 
     def _unfinished(self, line: Json) -> list[Entry]:
         entries = []
@@ -2057,17 +2136,16 @@ class Reader:
             self.session.skipped += 1  # `distill` and `doctor` report it
         return entries
 
-    def _finished(self, entry: Entry, at: str, place: str) -> Entry:
-        """An entry with its text cleaned, its time, and a key: from the host's id for it, or else from its place."""
+    def _finish(self, entry: Entry, at: str, place: str) -> None:
+        """Give an entry a clean text, its time, and a key: from the host's id for it, or else from its place."""
         if entry.role in ("person", "agent"):
             text = with_line_feeds(without_colour(entry.text)).replace("\xa0", " ").replace("\0", "")
-            entry.text = clip_middle(scrub(without_tags(text, "memory")), TEXT_LIMITS[entry.role]).strip()
+            entry.text = clip_middle(scrub(without_frames(text)), TEXT_LIMITS[entry.role]).strip()
         identity = entry.key if entry.key and at else place + str(entry.key)
         digest = sha256(f"{identity} {at} {entry.role} {entry.text[:200]}")
         opening = digest[0].replace(UNDATED, "f") if at else UNDATED  # the journal has no other mark for that
         entry.key = opening + digest[1:16]
         entry.at = at or self.file_time
-        return entry
 
     # What a host's class calls. Each `key` is the host's own id for the step, if it has one.
 
@@ -2075,9 +2153,32 @@ class Reader:
         """What the person typed in a message, if anything."""
         if text.lstrip().startswith(OUR_PROMPT):
             self.session.ours = True
-        text = without_tags(text, "memory", "hook_context", "system-reminder", "ide_selection", "ide_opened_file")
+        text = without_tags(without_frames(text), "hook_context", "system-reminder", "ide_selection", "ide_opened_file")
         if text and not self.session.agent:
             yield Entry("person", text, key=key, aside=aside)
+
+    def rewind(self, mark: str = "", turns: int = 0) -> Iterator[Entry]:
+        """The person has taken back the prompt with a mark, or so many of the last, and all that they said since."""
+        prompts = self.session.prompts
+        starts = [place for place, prompt in enumerate(prompts) if not prompt.endswith(" +")]
+        starts = [place for place in starts if prompts[place].endswith(f" {mark}")] if mark else starts[-turns:]
+        if starts and (mark or turns):
+            self.session.prompts = prompts[: starts[0]]
+            yield Entry("rewind", "\n".join(prompt.split()[0] for prompt in prompts[starts[0] :]))
+
+    def question(self, key: str, arguments: object) -> None:
+        """The agent asks the person something. The options that it offers are its own words."""
+        labels = re.findall(r'"label": ("(?:[^"\\]|\\.)*")', json.dumps(arguments))
+        self.pending[f"?{key}"] = [checksum(part) for label in labels for part in json.loads(label).split(", ")]
+
+    def answers(self, key: str, answers: Iterable[str]) -> Iterator[Entry]:
+        """What the person typed in answer to a question, and not what they merely picked."""
+        options = self.pending.pop(f"?{key}", None)
+        for number, answer in enumerate(answers if options is not None else ()):
+            text = ", ".join(part for part in answer.split(", ") if checksum(part) not in options)
+            could_be_picked = not options and (len(text) < MAX_LABEL_CHARS or "(Recommended)" in text)
+            if not could_be_picked:
+                yield from self.person(text, f"{key} {number}", aside=True)
 
     def call(self, key: str, action: Action) -> Entry:
         """A tool call. A command or an edit is remembered until its result comes."""
@@ -2090,15 +2191,22 @@ class Reader:
     def result(self, key: str, status: int, output: str) -> Entry:
         """The step that a call turns out to be. Of its output, only what says why it failed is kept."""
         role, text = self.pending.pop(key, ("result", ""))
-        is_status_hidden = "tail" in text and re.search(PIPED_TO_TAIL, text) and not is_exploring(text)
-        if role == "result" or not (status or is_status_hidden):
+        if role == "result" or (not status and (role != "command" or not hidden_error_lines(text, output))):
             return Entry(role, text, key=key, exit=status)
         output = scrub(without_colour(output))
-        error = "\n".join(error_lines(output))
-        last_line = output[-2000:].strip().rpartition("\n")[2].strip()[:300]
-        if not error and (status or sounds_like_error(last_line)):
-            error = last_line
-        return Entry(role, text, key=key, exit=status, error=error)
+        if status:
+            last_line = output[-2000:].strip().rpartition("\n")[2].strip()[:300]
+            lines = error_lines(output) or [last_line]
+        else:
+            lines = hidden_error_lines(text, output)
+        return Entry(role, text, key=key, exit=status, error="\n".join(lines))
+
+
+def texts_in(value: object) -> list[str]:
+    """Every string in a JSON value, keys aside."""
+    if isinstance(value, (dict, list)):
+        return [text for part in (value.values() if isinstance(value, dict) else value) for text in texts_in(part)]
+    return [value] if isinstance(value, str) else []
 
 
 def text_of(content: object) -> str:
@@ -2171,6 +2279,87 @@ def _checked_time(text: str) -> str:
     with suppress(Refusal):
         return parse_time(text) if text else ""
     return ""
+
+
+# ══ Whose words ═══════════════════════════════════════════════════════════════════════════════════════════════════════
+
+
+# A prompt is not all the person's: apps wrap it, plans and logs are pasted into it, and other agents send it.
+_ADDED_BLOCK = r"(?m)^[ \t]*<([a-z]+(?:[_-][a-z]+)+|stdin)\b[^<>\n]{0,400}>"  # markup that people type has plain names
+_WRAPPER_TAG = r"system|instruction|context|reminder|^ide_"  # of a block that says nothing of the work
+_REQUEST_HEADING = r"(?m)^#+ My request for \w+:"  # what an editor has attached stands before it
+_NOT_TYPED = (  # how a whole message opens when a program or a model has written it
+    r"(?i)(?:please )?implement (?:the following|this) plan:|a previous agent produced|this session is being continued"
+    r"|another \w+ session sent|this is a comment left during a code review|verify each finding against"
+)
+_BRIEF = r"(?i)#{1,3} \S|you are (?:an?|the) "  # and, if it is long, how a template or an agent's brief does
+_PRINTED = r"\s{4}|\t|\s*(?:[>$❯#|\[{<+@\"“]|//|---|===|\S+:\d|\d\d[:-]\d\d|\d{4}-|\w+=\S+ \w+=|\w*(?:Error|error):)"
+MIN_TEMPLATE_CHARS = 400
+MAX_BLOCKS = 50  # that are looked for in one message
+
+
+class Words(Record):
+    """A prompt, less what only wraps it."""
+
+    own: str  # the person's, with any code or log that they have put in
+    brought: str  # what somebody else wrote: a plan, a template, pasted or piped text, another agent's message
+
+
+def words_in(prompt: str) -> Words:
+    """The one place that decides whose a prompt's words are: for learning, search and recall alike."""
+    rest = without_frames(prompt)
+    own: list[str] = []
+    brought = []
+    if heading := re.search(_REQUEST_HEADING, rest):
+        brought.append(rest[: heading.start()])
+        rest = rest[heading.end() :]
+    while len(own) < MAX_BLOCKS and (block := re.search(_ADDED_BLOCK, rest)):
+        own.append(rest[: block.start()])
+        content, _, after = rest[block.end() :].partition(f"</{block[1]}")
+        if not re.search(_WRAPPER_TAG, block[1]):
+            brought.append(content)
+        rest = after.partition(">")[2]
+    text = "".join([*own, rest]).strip()
+    if re.match(_NOT_TYPED, text) or (len(text) > MIN_TEMPLATE_CHARS and re.match(_BRIEF, text)):
+        brought.append(text)
+        text = ""
+    return Words(text, "\n".join(brought).strip())
+
+
+def typed(own: str) -> str:
+    """The person's own words without code, quotations and what a program has printed."""
+    prose = "\n".join(own.split("```")[::2])
+    lines = (line.rstrip("\\") for line in prose.split("\n") if not re.match(_PRINTED, line))
+    return "\n".join(lines).strip()
+
+
+def as_said(entries: Iterable[Entry], rewound: Collection[str]) -> Iterator[Entry]:
+    """A journal's entries with only the person's standing words under `person`. The rest of a prompt is `relayed`."""
+    for entry in entries:
+        if entry.role == "rewind" or entry.key in rewound:
+            continue
+        if entry.role != "person":
+            yield entry
+            continue
+        words = words_in(entry.text)
+        if words.own:
+            yield entry.but(text=words.own)
+        if words.brought:
+            yield entry.but(role="relayed", text=words.brought)
+
+
+def rewound_in(path: str, offset: int = 0) -> set[str]:
+    """The keys of the prompts that the person has taken back, by the rewinds in a journal from an offset on."""
+    with open(path, "rb") as file:
+        if not any(line.startswith(b"## rewind ") for line in file):  # as nearly always, and far quicker to see
+            return set()
+    return {key for entry, _ in read_journal(path, offset) if entry.role == "rewind" for key in entry.text.split()}
+
+
+def without_frames(text: str) -> str:
+    """Drop what we have injected. Any other `<memory>` tag is somebody's text."""
+    first, *framed = text.split(FRAME_OPENING.partition(":")[0])
+    return "".join([first, *(part.partition(FRAME_CLOSING)[2] for part in framed)]).strip()
 
 
 # ══ Journal ═══════════════════════════════════════════════════════════════════════════════════════════════════════════
@@ -2363,7 +2552,7 @@ MAX_PROPOSED_CHARS = 2000  # of a lesson's body
 MIN_QUOTE_BYTES = 8  # a shorter quote stands in too many entries to prove anything
 LEAST_CONFIDENCE = 0.3  # of a new lesson
 MOST_CONFIDENCE = {"person": 0.9, "other": 0.75}  # by whose words it quotes
-FIX_CONTEXT_BYTES = 10_000  # of the journal before a cursor, in which the error that a new command fixes may stand
+LOOSENS = "it loosens a safeguard, and was never stated as a rule"
 _AS_QUOTED = str.maketrans("‘’“”", "''\"\"", "\\`")
 
 
@@ -2381,8 +2570,14 @@ class Proposal(Record):
     details: Json  # the lesson's title, body, kind and so on, as they were given
     quote: str
     entry: Entry | None = None  # where the quote stands, if the learner can tell
-    supersedes: Sequence[str] = ()  # the starts of ids
-    confirms: Sequence[str] = ()
+    more_quotes: Sequence[str] = ()  # of the person saying the same again
+    doubt: str = ""  # why it is only a candidate
+    is_ours: bool = False  # worded by our code, with nothing in it of what a tool printed
+    # Lessons that it bears on, by the starts of their ids:
+    confirms: Sequence[str] = ()  # it says the same
+    amends: Sequence[str] = ()  # it says that better
+    supersedes: Sequence[str] = ()  # it says something else
+    retracts: Sequence[str] = ()  # its quote only takes that back
 
 
 class Learned(Record):
@@ -2391,17 +2586,22 @@ class Learned(Record):
 
 
 def learn_from(proposals: Iterable[Proposal], sources: Sequence[Source], store: Store, tally: Tally) -> list[Learned]:
-    """The one way from any learner into the store: check, then learn."""
+    """The one way from any learner into the store: check, then learn. Returns the lessons, and no candidates."""
     learned = []
     for proposal in proposals:
         try:
+            if proposal.retracts:
+                tally.retracted += retract(store, store.named(proposal.retracts), _retraction(proposal, sources))
+                continue
             lesson = check(proposal, sources, store)
         except Refusal as error:
             drop_proposal(error, tally)
             continue
         if not _was_erased_since(lesson):
-            learned.append(learn(store, lesson, confirmed=store.named(proposal.confirms)[:1]))
-            tally.count_lesson(learned[-1].lesson, learned[-1].is_new)
+            outcome = learn(store, lesson, store.named(proposal.confirms)[:1], store.named(proposal.amends)[:1])
+            tally.count_lesson(outcome.lesson, outcome.is_new)
+            if outcome.lesson.state != CANDIDATE:
+                learned.append(outcome)
     return learned
 
 
@@ -2411,154 +2611,118 @@ def drop_proposal(error: Refusal, tally: Tally) -> None:
 
 
 def check(proposal: Proposal, sources: Sequence[Source], store: Store) -> Lesson:
-    """A proposal as a lesson with its evidence, or a Refusal. The learner proposes, and this decides."""
-    source = _source_of(proposal, sources)
+    """A proposal as a lesson or a candidate, with its evidence; or a Refusal. The learner proposes, and this decides."""
+    source, *repeats = _sources_of(proposal.quote, proposal.entry, sources)
     entry = source.entry
     proposed = lesson_from(proposal.details)
     if not proposed.is_own or len(proposed.body) > MAX_PROPOSED_CHARS:
         raise Refusal(f"its scope is not personal or project, or its body is over {MAX_PROPOSED_CHARS:,} characters")
     replaced = store.named(proposal.supersedes)
-    confirmed = store.named(proposal.confirms)[:1]
-    is_rule = proposed.scope == "personal" or any(lesson.kind == "preference" for lesson in [proposed, *confirmed])
-    overrules_person = any(lesson.from_person or lesson.pinned for lesson in replaced)
-    if entry.role != "person" and (is_rule or overrules_person):
+    amended = store.named(proposal.amends)[:1]
+    kinds = {lesson.kind for lesson in [proposed, *amended, *store.named(proposal.confirms)[:1]]}
+    is_rule = "preference" in kinds or any(lesson.scope == "personal" for lesson in [proposed, *amended])
+    overrules_person = any(lesson.from_person or lesson.pinned for lesson in replaced + amended)
+    if entry.role != "person" and (is_rule or overrules_person) and not proposal.is_ours:
         raise Refusal("only the person's own words can make or replace a standing rule")
     if is_rule and not all(address in entry.text for address in re.findall(r"://[\w.-]*\w", proposed.text)):
         raise Refusal("a standing rule can name only addresses that the person did")
+    evidence = [_evidence(proposal.quote, found) for found in [source, *repeats]]
+    evidence += _more_evidence(proposal, sources) if entry.role == "person" else []
+    evidence = sorted({one.entry: one for one in evidence}.values(), key=lambda one: one.at)
     most = MOST_CONFIDENCE["person" if entry.role == "person" else "other"]
+    doubt = _doubt(proposal, proposed, evidence)
     decided = {
+        "state": CANDIDATE if doubt else "active",
+        "doubt": doubt,
         "confidence": min(max(proposed.confidence, LEAST_CONFIDENCE), most),
         "files": [path for path in map(store.project.relative, proposed.files) if is_relative(path)],
         "errors": proposed.errors or [line for line in entry.error.split("\n") if error_signatures(line)],
         "supersedes": [lesson.id for lesson in replaced],
+        "expires": _end_of(evidence[-1]),
     }
-    return lesson_from({**proposal.details, **decided, **_provenance(proposal, source)})
+    return lesson_from({**proposal.details, **decided, **_provenance(proposal, source, evidence)})
 
 
-def _source_of(proposal: Proposal, sources: Sequence[Source]) -> Source:
-    """Where a quote stands: in the person's words if there is a choice, and then in a command's."""
-    quote = _comparable(scrub(proposal.quote)).strip("\"'.… ")
-    if proposal.entry:
-        sources = [source for source in sources if source.entry is proposal.entry]
-    elif len(quote.encode()) < MIN_QUOTE_BYTES:
+def _sources_of(quote: str, entry: Entry | None, sources: Sequence[Source]) -> list[Source]:
+    """Where a quote stands: each message in which the person says it, or else one entry, a command's if it can be."""
+    wanted = _comparable(scrub(quote)).strip("\"'.… ")
+    if entry:
+        sources = [source for source in sources if source.entry is entry]
+    elif len(wanted.encode()) < MIN_QUOTE_BYTES:
         sources = []
-    found = [source for source in sources if quote in _comparable(source.entry.whole)]
+    found = [source for source in sources if wanted in _comparable(source.entry.whole)]
     if not found:
         raise Refusal("its quote is not in the session")
-    return max(found, key=lambda source: (source.entry.role == "person", source.entry.role == "command"))
+    said = [source for source in found if source.entry.role == "person"]
+    return said or [max(found, key=lambda source: source.entry.role == "command")]
 
 
+@lru_cache(maxsize=1000)  # each proposal of an answer is held against the same entries
 def _comparable(text: str) -> str:
     """A model changes case, spacing, quotation marks and escapes without meaning to."""
     return one_line(text.translate(_AS_QUOTED).replace("$ ", "$").casefold())
 
 
-def _provenance(proposal: Proposal, source: Source) -> Json:
-    """Who is behind a lesson. It is dated by when it was said, not by today."""
+def _more_evidence(proposal: Proposal, sources: Sequence[Source]) -> Iterator[Evidence]:
+    """A further quote that is not the person's own costs the lesson only that one sighting."""
+    for quote in proposal.more_quotes:
+        with suppress(Refusal):
+            found = _sources_of(quote, None, sources)
+            yield from (_evidence(quote, source) for source in found if source.entry.role == "person")
+
+
+def _evidence(quote: str, source: Source) -> Evidence:
     entry = source.entry
-    session = source.journal.session
     by = entry.role if entry.role in ("person", "agent") else "tool"
-    is_verbatim = by == "person" and proposal.origin == "rule"
-    is_ahead = entry.at >= now(time.time() + DAY)  # a lesson from the future would beat every correction
+    return Evidence(quote.strip(), by, entry.at, source.journal.session.id, source.journal.name, entry.key)
+
+
+def _doubt(proposal: Proposal, proposed: Lesson, evidence: Sequence[Evidence]) -> str:
+    """Why a lesson must wait for the person. Leave to skip a safeguard is given for one occasion, however often."""
+    if proposal.doubt == LOOSENS or loosens_a_safeguard(proposed.body):
+        return "" if any(one.by == "person" and is_stated_as_a_rule(one.quote) for one in evidence) else LOOSENS
+    return proposal.doubt
+
+
+def _end_of(evidence: Evidence) -> str:
+    """When a remark about today or this week stops holding."""
+    days = lifetime_of(evidence.quote) if evidence.by == "person" and evidence.at else 0
+    return now(seconds(evidence.at) + days * DAY) if days else ""
+
+
+def _provenance(proposal: Proposal, source: Source, evidence: Sequence[Evidence]) -> Json:
+    """Who is behind a lesson. It is dated by when it was said, not by today."""
+    session = source.journal.session
+    is_verbatim = source.entry.role == "person" and proposal.origin == "rule"
+    limit = now(time.time() + DAY)  # a lesson from the future would beat every correction
+    times = [one.at if one.at < limit else now() for one in evidence]
     return {
-        "evidence": [Evidence(proposal.quote.strip(), by, entry.at, session.id, source.journal.name, entry.key)],
+        "evidence": fewer_quotes(evidence),
+        "seen_in": extended(proposal.details.get("seen_in", ()), (session_mark(one.session) for one in evidence)),
         "origin": proposal.origin,
         "actor": "human" if is_verbatim else f"{session.host}/{session.model or 'unknown'}",
-        "created": now() if is_ahead else entry.at,
+        "created": min(times),
+        "updated": max(times),
     }
+
+
+def _retraction(proposal: Proposal, sources: Sequence[Source]) -> str:
+    """When the person took a lesson back."""
+    last = _sources_of(proposal.quote, proposal.entry, sources)[-1].entry
+    if last.role != "person":
+        raise Refusal("only the person's own words can retract a lesson")
+    return last.at or now()
 
 
 def _was_erased_since(lesson: Lesson) -> bool:
     """What the person has erased comes back only if it is said again."""
     erased = tombstone(lesson.id)
-    return os.path.exists(erased) and lesson.created <= now(os.path.getmtime(erased))
+    return os.path.exists(erased) and lesson.updated <= now(os.path.getmtime(erased))
 
 
-# The rule pass: the learners that need no model
-
-
-def rule_pass(journal: Journal, index: Index, tally: Tally) -> None:
-    """Read a journal from its cursor on, for rules that the person stated and fixes that the agent found."""
-    if not journal.name:
-        return
-    cursor = Cursor.of(journal, "rules")
-    if cursor.start >= file_size(journal.path):
-        return
-    project = project_with_key(journal.project)
-    if not project or not project.is_on:
-        return
-    store = Store(project, index)
-    start = cursor.start
-    for batch in batches(read_journal(journal.path, start), CAPTURE_BATCH):
-        entries = [entry for entry, _ in batch]
-        earlier = journal.entries_before(start, FIX_CONTEXT_BYTES)
-        proposals, sources = _fresh_proposals(entries, earlier, journal, store)
-        learn_from(proposals, sources, store, tally)
-        if not cursor.is_outdated:  # a second reading tells nothing new of how a fix has fared
-            credit_fixes(store, journal.session.id, entries)
-        _, start = batch[-1]
-        cursor.move_to(start)
-
-
-def preview_rule_pass(entries: Sequence[Entry], bookmark: Bookmark, store: Store, tally: Tally) -> list[Learned]:
-    """What the rule pass would learn from entries, had they been journalled. Writes nothing."""
-    journal = Journal.of(bookmark)
-    earlier = journal.entries_before(bookmark.journal_size, FIX_CONTEXT_BYTES)
-    learned = []
-    proposals, sources = _fresh_proposals(entries, earlier, journal, store)
-    for proposal in proposals:
-        with suppress(Refusal):
-            lesson = check(proposal, sources, store)
-            learned.append(Learned(lesson, is_new=not store.with_ids([lesson.id])))
-            tally.count_lesson(lesson, learned[-1].is_new)
-    return learned
-
-
-def _fresh_proposals(
-    entries: Sequence[Entry], earlier: Sequence[Entry], journal: Journal, store: Store
-) -> tuple[list[Proposal], list[Source]]:
-    """The proposals for some entries, and their sources. What the person has undone is not proposed again."""
-    proposals = list(propose_by_code(entries, earlier[-FIX_WINDOW:]))
-    quoted = [proposal.entry for proposal in proposals if proposal.entry]
-    cited = store.cited() if quoted else set()
-    undone = {entry.key for entry in quoted if entry.key in cited and not store.stands_on(entry.key)}
-    kept = [proposal for proposal in proposals if proposal.entry and proposal.entry.key not in undone]
-    return kept, [Source(entry, journal) for entry in quoted]
-
-
-def propose_by_code(entries: Sequence[Entry], earlier: Sequence[Entry] = ()) -> Iterator[Proposal]:
-    """`earlier` entries have been read before, but an error among them may only now get its fix."""
-    both = [*earlier, *entries]
-    for position, entry in enumerate(both):
-        if entry.role == "person" and position >= len(earlier):
-            yield from (rule_proposal(rule, entry) for rule in standing_rules(entry.text))
-        elif entry.role == "command" and entry.error:
-            fix = find_fix(entry, both[position + 1 : position + 1 + FIX_WINDOW])
-            if fix and position + fix.distance >= len(earlier):
-                yield fix_proposal(entry, fix)
-
-
-class Intake:
-    """Takes one session's entries into its journal and through the rule pass, a turn or a batch at a time."""
-
-    def __init__(self, store: Store, session: Session, *, dry_run: bool = False) -> None:
-        self.store = store
-        self.session = session
-        self.dry_run = dry_run
-        self._bookmark = Bookmark("", session, project=store.project.key)
-
-    def take(self, entries: Sequence[Entry]) -> list[tuple[Lesson, bool]]:
-        """Returns each lesson that the entries state, and whether it is new."""
-        kept = for_journal(entries, self.session, self.store.project)
-        if self.dry_run or not kept:
-            learned = preview_rule_pass(kept, self._bookmark, self.store, Tally())
-        else:
-            earlier = Journal.of(self._bookmark).entries_before(self._bookmark.journal_size, FIX_CONTEXT_BYTES)
-            append_journal(self._bookmark, kept)
-            proposals, sources = _fresh_proposals(kept, earlier, Journal.of(self._bookmark), self.store)
-            learned = learn_from(proposals, sources, self.store, Tally())
-            credit_fixes(self.store, self.session.id, kept)
-        return [(one.lesson, one.is_new) for one in learned]
+def undone_among(keys: Iterable[str], store: Store) -> set[str]:
+    """The entries whose lessons no longer stand. No learner gets them again, or it would bring those back."""
+    return {key for key in store.cited().intersection(keys) if not store.stands_on(key)}
 
 
 # ══ Cursors ═══════════════════════════════════════════════════════════════════════════════════════════════════════════
@@ -2566,8 +2730,9 @@ class Intake:
 
 # Each reader of journals, with its version. After a version is raised, that reader reads every journal again.
 LEARNERS = {
-    "rules": 1,
-    "model": 1,
+    "rules": 2,
+    "digest": 1,
+    "whole": 1,
     "history": 1,  # no reader, but a mark: what lies before it goes to a model only if the person asks
 }
 
@@ -2634,20 +2799,28 @@ SAME_QUOTE = 0.5  # of their terms that two quotes from one entry share when the
 SAME_SUBJECT = 0.15  # of their terms that two lessons of different kinds share when they are about the same
 
 
-def learn(store: Store, lesson: Lesson, confirmed: Sequence[Lesson] = ()) -> Learned:
-    """Save a checked lesson, or add its evidence to the one that says the same, which a model may have `confirmed`."""
+def learn(store: Store, lesson: Lesson, confirmed: Sequence[Lesson] = (), amended: Sequence[Lesson] = ()) -> Learned:
+    """Save a checked lesson, or add its evidence to the one that says the same.
+
+    A model may name that one: it is `confirmed` in its own words, or `amended` to the new ones.
+    """
     with store.locked():
-        learned = _add_or_reinforce(store, with_file_states(lesson, store.project), confirmed)
-        store.cite(lesson.evidence[0].entry)
+        lesson = with_file_states(lesson, store.project)
+        learned = _add_or_reinforce(store, lesson, confirmed, amended)
+        for evidence in lesson.evidence:
+            store.cite(evidence.entry)
     return learned
 
 
-def _add_or_reinforce(store: Store, lesson: Lesson, confirmed: Sequence[Lesson]) -> Learned:
-    known = _known_as(store, lesson, confirmed)
-    draft = _rule_draft(store, lesson)
+def _add_or_reinforce(store: Store, lesson: Lesson, confirmed: Sequence[Lesson], amended: Sequence[Lesson]) -> Learned:
+    if amended and not _is_ours_to_reword(amended[0], lesson):
+        lesson = lesson.but(supersedes=extended(lesson.supersedes, [amended[0].id]))
+        amended = ()
+    known = amended[0] if amended else _known_as(store, lesson, confirmed)
+    draft = known if amended else _draft_of(store, lesson, known)
     if draft and draft.id != lesson.id and (not known or known.id == draft.id):
-        # A model has better words for what the rule pass drew from the same quote.
-        return Learned(_reword(store, draft, lesson), is_new=True)
+        # There are better words for what is known: a model's, or ours now that a wall has a cure.
+        return Learned(_reword(store, draft, lesson), is_new=lesson.origin == "model" or draft.state == CANDIDATE)
     if not known:
         return Learned(store.settle(store.write(lesson)), is_new=True)
     if draft and draft.id != known.id and known.is_own:
@@ -2655,7 +2828,14 @@ def _add_or_reinforce(store: Store, lesson: Lesson, confirmed: Sequence[Lesson])
         store.delete(draft)
         known = store.change(known, former_ids=extended(known.former_ids, draft.ids))
         lesson = lesson.but(supersedes=extended(lesson.supersedes, draft.supersedes))
-    return Learned(_reinforce(store, known, lesson), is_new=False)
+    reinforced = _reinforce(store, known, lesson)
+    return Learned(reinforced, is_new=known.state == CANDIDATE != reinforced.state)
+
+
+def _is_ours_to_reword(known: Lesson, lesson: Lesson) -> bool:
+    """A learner wrote it, the person has left it alone, and the new words are no more doubtful than the old."""
+    is_learned = known.is_own and known.origin in ("rule", "model") and not (known.edited or known.pinned)
+    return is_learned and (known.state == CANDIDATE or known.state == lesson.state == "active")
 
 
 def _known_as(store: Store, lesson: Lesson, confirmed: Sequence[Lesson]) -> Lesson | None:
@@ -2663,6 +2843,8 @@ def _known_as(store: Store, lesson: Lesson, confirmed: Sequence[Lesson]) -> Less
     same = store.with_ids(known.id for known in confirmed)
     if not same:
         same = store.with_ids([lesson.id], store.own)
+        if lesson.origin == "rule" and lesson.errors:
+            return _known_wall(store, lesson, same)
         same += [known for known in store.neighbours(lesson) if same_lesson(known, lesson)]
     same = [known for known in same if known.is_own or known.state == "active"]
     if lesson.scope == "personal":  # which says more than one project's lesson can
@@ -2670,55 +2852,104 @@ def _known_as(store: Store, lesson: Lesson, confirmed: Sequence[Lesson]) -> Less
     return min(same, key=lambda known: known.state != "active", default=None)
 
 
-def _rule_draft(store: Store, lesson: Lesson) -> Lesson | None:
-    """The lesson that the rule pass drew from the very words that a model now quotes."""
+def _known_wall(store: Store, wall: Lesson, same_text: Sequence[Lesson]) -> Lesson | None:
+    """A project's sighting never goes into the person's lesson, which must hold no project's text."""
+    keys = [f"kin:{kinship(wall)}", *(f"error:{signature(error)}" for error in wall.errors)]
+    alike = [known for known in lessons_in(store.index.keyed(store.trusted, keys)) if same_wall(known, wall)]
+    same = [known for known in [*same_text, *alike] if (known.scope == "personal") == (wall.scope == "personal")]
+    same = [known for known in same if known.is_own or known.state == "active"]
+    return min(same, key=lambda known: known.state != "active", default=None)
+
+
+def _draft_of(store: Store, lesson: Lesson, known: Lesson | None) -> Lesson | None:
+    """What the rule pass wrote, and a new lesson says better: a candidate, a wall with no cure, or the same quote."""
+    is_ours = known and known.origin == "rule" and _is_ours_to_reword(known, lesson)
+    if known and is_ours and ((known.state == CANDIDATE != lesson.state) or (lesson.fix and not known.fix)):
+        return known
     if lesson.origin != "model":
         return None
-    (evidence,) = lesson.evidence
-    for draft in store.drawn_from(evidence.entry, store.own):
-        is_untouched = draft.origin == "rule" and len(draft.evidence) == 1 and not (draft.edited or draft.pinned)
-        if not is_untouched or similarity(draft.evidence[0].quote, evidence.quote) < SAME_QUOTE:
-            continue
-        if draft.kind == lesson.kind or similarity(draft.text, lesson.text) >= SAME_SUBJECT:
-            return draft
+    for evidence in lesson.evidence:
+        for draft in store.drawn_from(evidence.entry, store.own):
+            is_fresh = draft.origin == "rule" and (len(draft.evidence) == 1 or draft.state == CANDIDATE)
+            if not is_fresh or draft.edited or draft.pinned or (lesson.state == CANDIDATE != draft.state):
+                continue
+            if similarity(draft.evidence[0].quote, evidence.quote) < SAME_QUOTE:
+                continue
+            if draft.kind == lesson.kind or similarity(draft.text, lesson.text) >= SAME_SUBJECT:
+                return draft
     return None
 
 
 def _reword(store: Store, draft: Lesson, lesson: Lesson) -> Lesson:
-    """Replace a draft's words with a model's, and keep all else."""
-    kept = {name: getattr(draft, name) for name in ("fix", "state", "retired", "conflicts", "evidence")}
-    kept["former_ids"] = draft.ids
-    kept["kind"] = "preference" if draft.kind == "preference" else lesson.kind
-    better = store.write(lesson.but(**{**store.merged(draft, lesson), **kept}))
+    """Replace a lesson's words, and keep all else."""
+    kept = {**store.merged(draft, lesson), "retired": draft.retired, "conflicts": draft.conflicts}
+    kept["fix"] = lesson.fix or draft.fix
+    kept["former_ids"] = draft.ids[-MAX_LIST:]
+    kept["state"] = lesson.state if draft.state == CANDIDATE else draft.state
+    kept["kind"] = "preference" if draft.kind == "preference" and draft.state != CANDIDATE else lesson.kind
+    better = store.write(lesson.but(**kept))
     store.delete(draft)
     return store.settle(better)
 
 
 def _reinforce(store: Store, known: Lesson, lesson: Lesson) -> Lesson:
     """Add a repetition's evidence to a lesson. Said after the lesson was retired, it brings that back."""
-    (evidence,) = lesson.evidence
-    if not known.is_own or _is_echo(evidence, known):
+    latest = lesson.evidence[-1]
+    if not known.is_own or latest.by == "agent":  # an agent's words may only repeat ours
         return known
     changes = store.merged(known, lesson)
-    if any(old.entry == evidence.entry for old in known.evidence):  # read a second time
-        return store.settle(store.change(known, supersedes=changes["supersedes"]))
-    if all(old.session != evidence.session for old in known.evidence):
+    if known.doubt and not lesson.doubt and _dispels(lesson, known):
+        changes.update(doubt="", state="active" if known.state == CANDIDATE else known.state)
+    quoted = {old.entry for old in known.evidence}
+    if all(new.entry in quoted for new in lesson.evidence):  # read a second time
+        kept = {name: changes[name] for name in ("supersedes", "doubt", "state") if name in changes}
+        return store.settle(store.change(known, **kept))
+    if changes["sessions"] > known.sessions and not _was_supplied(latest, known):
         confidence = changes["confidence"]
         changes["confidence"] = round(confidence + REINFORCEMENT * (MAX_CONFIDENCE - confidence), 3)
     successors = store.successors(known, store.own)
-    is_last_word = evidence.at >= max(known.updated, known.retired, *(newer.updated for newer in successors))
-    may_restore = evidence.by == "person" or (known.state == "archived" and not successors)
-    if is_last_word and may_restore:
-        overturned = extended(changes["supersedes"], (newer.id for newer in successors))
-        changes.update(state="active", expires="", supersedes=overturned)
+    is_last_word = latest.at >= max(known.updated, known.retired, *(newer.updated for newer in successors))
+    may_restore = latest.by == "person" or (CLEARED in known.tags and not successors)
+    if is_last_word and may_restore and not lesson.doubt and not changes.get("doubt", known.doubt):
+        changes["state"] = "active"
+        changes["tags"] = tuple(tag for tag in changes["tags"] if tag != CLEARED)
+        changes["expires"] = lesson.expires if known.expires or known.state != "active" else ""
+        changes["supersedes"] = extended(changes["supersedes"], (newer.id for newer in successors))
     return store.settle(store.change(known, **changes))
 
 
-def _is_echo(evidence: Evidence, known: Lesson) -> bool:
-    """Only fresh evidence counts: not the agent's own words, which may repeat ours, nor a fix that we supplied."""
-    if evidence.by == "tool":
-        return not set(known.ids).isdisjoint(ContextLog(evidence.session).ever_shown())
-    return evidence.by == "agent"
+def _dispels(lesson: Lesson, known: Lesson) -> bool:
+    """Whether a repetition ends the doubt about a lesson. Leave to skip a safeguard takes a stated rule, and no less."""
+    if known.doubt == LOOSENS or loosens_a_safeguard(known.body):
+        return any(one.by == "person" and is_stated_as_a_rule(one.quote) for one in lesson.evidence)
+    return lesson.evidence[-1].by == "person"
+
+
+def retract(store: Store, lessons: Sequence[Lesson], said_at: str) -> int:
+    """Archive the lessons that the person took back, unless they have said them again since. Returns how many."""
+    ended = [x for x in lessons if x.is_own and x.state in ("active", CANDIDATE) and x.updated <= said_at]
+    for lesson in ended:
+        store.change(lesson, state="archived", retired=said_at)
+    return len(ended)
+
+
+def withdraw_quotes(store: Store, keys: Collection[str]) -> None:
+    """Unlearn prompts that the person has rewound. What a lesson of theirs had replaced is in force again."""
+    for key in store.cited().intersection(keys) if keys else ():
+        for lesson in store.drawn_from(key, store.own):
+            remaining = tuple(evidence for evidence in lesson.evidence if evidence.entry not in keys)
+            if remaining or lesson.edited or lesson.pinned:
+                store.change(lesson, evidence=remaining)
+                continue
+            replaced = [older for older in store.with_ids(lesson.supersedes, store.own) if older.state == "superseded"]
+            for older in replaced:
+                store.change(older, state="active")
+            store.delete(lesson)
+
+
+def _was_supplied(evidence: Evidence, known: Lesson) -> bool:
+    """A fix that we gave a session is no fresh proof of itself."""
+    return evidence.by == "tool" and not set(known.ids).isdisjoint(ContextLog(evidence.session).ever_shown())
 
 
 def credit(store: Store, lesson: Lesson, outcome: str, session: str = "") -> Lesson:
@@ -2742,227 +2973,367 @@ def credit_fixes(store: Store, session: str, entries: Sequence[Entry]) -> None:
     if not commands:
         return
     given = ContextLog(session)
-    for known, moment in given.unjudged().items():
+    for known in given.unjudged():
         for lesson in store.with_ids([known])[:1]:
-            if outcome := _outcome_of(lesson, moment, commands):
+            if outcome := _outcome_of(lesson, commands):
                 credit(store, lesson, outcome, session)
                 given.add_judged(known)
 
 
-def _outcome_of(lesson: Lesson, moment: str, commands: Sequence[Entry]) -> str:
-    """How a turn ended for a fix that was given at `moment`: `worked`, `failed`, or nothing if it does not say."""
-    if not lesson.errors:
+def _outcome_of(lesson: Lesson, commands: Sequence[Entry]) -> str:
+    """How a turn ended for a fix that was given: `worked`, `failed`, or nothing if it does not say."""
+    steps = shell_commands("\n".join(lesson.fix))
+    if not lesson.errors or not steps:
         return ""
     errors = set(map(signature, lesson.errors))
-    last_step = shell_commands("".join(lesson.fix[-1:]))[-1:]
+    last_step = steps[-1]
     outcomes = []
     for entry in commands:
+        ran = shell_commands(entry.text)
+        for command in ran:
+            if steps and command == steps[0]:
+                del steps[0]
+        if steps:  # to hit a wall without taking the advice only shows that the wall is still there
+            continue
         if errors.intersection(error_signatures(entry.error)):
             outcomes.append("failed")
-        elif not entry.exit and last_step and last_step[0] in shell_commands(entry.text):
+        elif not entry.exit and last_step in ran:
             outcomes.append("worked")
-    if moment in ("tool", "error") and outcomes[:1] == ["failed"]:
-        del outcomes[0]  # that is the failure which called the lesson up
     return outcomes[-1] if outcomes else ""
+
+
+# ══ Rule pass ═════════════════════════════════════════════════════════════════════════════════════════════════════════
+
+
+FIX_CONTEXT_BYTES = 10_000  # of the journal before a cursor, in which the error that a new command cures may stand
+NAMES_A_RULE = 0.6  # of a retraction's subject, that the rule which it takes back has
+
+
+def rule_pass(journal: Journal, index: Index, tally: Tally) -> None:
+    """Read a journal from its cursor on, for what needs no model: plain rules, walls, and what recurs."""
+    if not journal.name:
+        return
+    cursor = Cursor.of(journal, "rules")
+    if cursor.start >= file_size(journal.path):
+        return
+    project = project_with_key(journal.project)
+    if not project or not project.is_on:
+        return
+    store = Store(project, index)
+    start = cursor.start
+    rewound = rewound_in(journal.path, start)
+    withdraw_quotes(store, rewound)
+    for batch in batches(read_journal(journal.path, start), CAPTURE_BATCH):
+        entries = list(as_said((entry for entry, _ in batch), rewound))
+        _learn_by_code(entries, journal.entries_before(start, FIX_CONTEXT_BYTES), journal, store, tally)
+        if not cursor.is_outdated:  # a second reading tells nothing new of how a fix has fared
+            credit_fixes(store, journal.session.id, entries)
+        _, start = batch[-1]
+        cursor.move_to(start)
+
+
+def _learn_by_code(
+    entries: Sequence[Entry], earlier: Sequence[Entry], journal: Journal, store: Store, tally: Tally
+) -> list[Learned]:
+    witness = Witness(journal)
+    undone = undone_among((entry.key for entry in [*earlier, *entries]), store)
+    learned = []
+    for proposal in propose_by_code(entries, earlier, witness, store):
+        if proposal.entry and proposal.entry.key not in undone:
+            learned += learn_from([proposal], [Source(proposal.entry, journal)], store, tally)
+    clear_walls(store, entries, witness)
+    return learned
+
+
+def preview_rule_pass(entries: Sequence[Entry], bookmark: Bookmark, store: Store, tally: Tally) -> list[Learned]:
+    """What the rule pass would learn from entries, had they been journalled. Writes nothing."""
+    journal = Journal.of(bookmark)
+    earlier = journal.entries_before(bookmark.journal_size, FIX_CONTEXT_BYTES)
+    learned = []
+    for proposal in propose_by_code(list(as_said(entries, ())), earlier, Witness(journal, dry_run=True), store):
+        with suppress(Refusal):
+            if proposal.entry and not proposal.retracts:
+                lesson = check(proposal, [Source(proposal.entry, journal)], store)
+                is_new = not store.with_ids([lesson.id]) and all(lesson.id != seen.id for seen in tally.lessons)
+                tally.count_lesson(lesson, is_new)
+                learned += [Learned(lesson, is_new)] if lesson.state != CANDIDATE else []
+    return learned
+
+
+def propose_by_code(
+    entries: Sequence[Entry], earlier: Sequence[Entry], witness: Witness, store: Store
+) -> Iterator[Proposal]:
+    """`earlier` entries have been read before, but an error among them may only now get its cure."""
+    both = [*earlier[-FIX_WINDOW:], *entries]
+    first_new = len(both) - len(entries)
+    for position, entry in enumerate(both):
+        if entry.role == "person" and position >= first_new:
+            yield from _retractions(entry, witness.journal.session.id, store)
+            rules = standing_rules(entry.text)
+            yield from (rule_proposal(rule, entry) for rule in rules)
+            if not rules:
+                yield from habit_proposals(entry, witness)
+        elif entry.role == "command" and entry.error and (wall := wall_in(entry)):
+            later = both[position + 1 : position + 1 + FIX_WINDOW]
+            cure = find_cure(wall, later)
+            is_news = position + (cure.distance if cure else 0) >= first_new
+            if is_news and not is_slip(wall, later):
+                yield from wall_proposals(wall, cure, witness)
+
+
+def _retractions(entry: Entry, session: str, store: Store) -> Iterator[Proposal]:
+    """A retraction names its rule by some of its words. One that names none means the last of its own session."""
+    for sentence in retractions_in(entry.text):
+        subject = retracted_subject(sentence)
+        rules = [lesson for lesson in store.lessons(OWN_SCOPES) if lesson.from_person and lesson.updated <= entry.at]
+        if subject:
+            shares = {lesson.id: len(subject.intersection(terms(lesson.text))) / len(subject) for lesson in rules}
+            meant = [known for known, share in shares.items() if share >= max(NAMES_A_RULE, *shares.values())]
+        else:
+            stated = [lesson for lesson in rules if lesson.evidence and lesson.evidence[-1].session == session]
+            meant = [lesson.id for lesson in sorted(stated, key=lambda lesson: lesson.updated)[-1:]]
+        if len(meant) == 1:
+            yield Proposal("rule", {}, sentence, entry, retracts=meant)
+
+
+class Intake:
+    """Takes one session's entries into its journal and through the rule pass, a turn or a batch at a time."""
+
+    def __init__(self, store: Store, session: Session, *, dry_run: bool = False) -> None:
+        self.store = store
+        self.session = session
+        self.dry_run = dry_run
+        self._bookmark = Bookmark("", session, project=store.project.key)
+
+    def take(self, entries: Sequence[Entry]) -> list[tuple[Lesson, bool]]:
+        """Returns each lesson that the entries state, and whether it is new."""
+        kept = for_journal(entries, self.session, self.store.project)
+        if self.dry_run or not kept:
+            learned = preview_rule_pass(kept, self._bookmark, self.store, Tally())
+        else:
+            earlier = Journal.of(self._bookmark).entries_before(self._bookmark.journal_size, FIX_CONTEXT_BYTES)
+            append_journal(self._bookmark, kept)
+            learned = _learn_by_code(list(as_said(kept, ())), earlier, Journal.of(self._bookmark), self.store, Tally())
+            credit_fixes(self.store, self.session.id, kept)
+        return [(one.lesson, one.is_new) for one in learned]
 
 
 # ══ Standing rules ════════════════════════════════════════════════════════════════════════════════════════════════════
 
 
-# This and the next section are the rule pass. It prefers missing a lesson to saving junk: what it misses, a model may
-# still find. Its vocabulary is lists of phrases rather than patterns, so that a hook has little to compile.
-_LEAD_IN = (
-    r"(?i)^(?:(?:no(?= ?[,.!:—–-]| (?:no|use|we|i|always|never|don'?t)\b)|nope|ok|okay|yes|yeah|thanks|hey|oh|ugh|also"
-    r"|and|but|so|actually|again|please|pls|wait|btw|fyi|note|important|rule|for the last time"
-    r"|i told you(?: to| (?:before|already)(?=[,:]))?)\b[\s,:!.—–-]*|[-*•] +){1,6}"
-)
-_PASTED = r"\s{4}|\t|\s*(?:[>$❯#|\[{<+@\"“]|//|\S+:\d|\d\d[:-]\d\d|\d{4}-)"
-_SENTENCE_END = r"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.)\s+|(?<=[。！？])"
-_CLAUSE_END = r"[,;] | [—–-] |—| and (?=from now on|going forward)"
-_FOR_GOOD = """from now on, from here on, going forward, in future, in the future, for future reference, next time,
-    as a rule, henceforth, before every commit, before each commit, before every push"""
-_EVERYWHERE = """in all projects, in all my projects, in all of my projects, in every project, in any project,
-    across projects, for all my projects, in all repos, in all my repos, in every repo, in any repo"""
-_HERE = f"in this repo, in this repository, in this project, in this codebase, for this project, {_EVERYWHERE}"
-_FOR_THE_MOMENT = """for now, right now, this time, this once, yet, today, for the moment, temporarily, until, maybe,
-    perhaps, might, i think, i guess, says, for this, this one, this pr, this task, this commit, this change, this case,
-    this session, this function, this test, above, below, option, approach, forward with, time it, run out, run into,
-    you can, support for, we are, i need"""
-_SYMPTOMS = "fail, fails, failing, broken, crashes, hangs, passes, fine, bug, keeps, show up, use to"
-_STRINGS_ATTACHED = "it, for that, use that, if, but, and, then, just, after, about, touch, needed, keep the"
-_POINTERS = "it, this, that, these, those, them, there, it's, that's"
-_ASKING = "why, what, how, which, is, are, does, do we, do you, should, can, could, would"
-_CONDITIONS = "when, whenever, every time, before, after, if, for, in, on"
-_URGING = """you should, you must, we should, we must, i want you to, make sure to, make sure you, be sure to, let's,
-    remember to, only"""
-_FORBIDDING = """don't, do not, not to, avoid, no more, no, we don't, we do not, we no longer, i hate, i don't want,
-    i don't like"""
-_ADOPTING = """we use, we only use, we now use, we're using, we're on, we switched, we've switched, we moved,
-    we've moved, we migrated, we've migrated, this repo uses, this project uses, this codebase uses"""
-_CHOOSING = "use, prefer, switch to, switch back to, stick to, stick with, indent with, run tests with"
-_CONTRAST = "not, never, instead of, rather than, over"
-_COMMISSIONING = "write a, write an, create a, create an, add a, add an, build a, implement, docs say"
-_STATING = "is, are, has, need, needs, uses, runs, lives, must, only, always, never, can't"
-# What an agent does as it works. What a program does (show, return, retry) is left out: that "always" is a feature.
-_WORK = """activate, add, amend, annotate, answer, ask, assume, avoid, branch, build, bump, call, catch, change, check,
-    clean, comment, commit, create, delete, deploy, disable, document, edit, end, explain, follow, force, force-push,
-    format, guess, handle, hardcode, import, include, indent, install, keep, leave, lint, log, make, mention,
-    merge, mock, modify, name, open, pass, pin, prefer, prefix, pull, push, put, quote, read, rebase, regenerate,
-    remove, reply, respond, review, run, set, sign, skip, sort, squash, start, store, swallow, tell, test, touch,
-    update, use, validate, verify, wrap, write"""
-_TEAMWORK = "commit, deploy, edit, merge, mock, push, rebase, review, squash, use, write"  # else "we" may be the code
-_PROGRAMS = TOOLS - {"black", "go", "just"}  # less those that are everyday words
-# Matters of habit, on which a bare "don't" or "I prefer" is meant to last.
-_HABITS = """emoji, emojis, co-authored-by, force push, force-push, to main, to master, commit message, commit messages,
-    small commits, branch names, semicolons, wildcard imports, default exports, type hints, docstrings, add comments,
-    adding comments, em dashes, --no-verify, sudo, without asking, apologizing, apologising"""
-_OTHER_LANGUAGES = (
-    "以后都", "以后请", "以後都", "从现在开始", "從現在開始", "永远不要", "永遠不要", "今後は", "これからは",
-    "앞으로는", "a partir de ahora", "siempre usa", "nunca uses", "ab jetzt immer", "verwende immer", "désormais",
-    "utilise toujours", "n'utilise jamais", "всегда используй", "никогда не используй",
-)  # fmt: skip
-# How plainly a sentence lays down a rule: not at all, by "always" alone, by naming a tool or a habit, or by saying
-# that it lasts.
-NO_RULE, ABSOLUTE, HABITUAL, DECLARED = range(4)
+# Word lists do not carry over from one person to the next, so these are a few signs of grammar, and take only what no
+# reader would doubt. The rest is left to a model.
 RULE_CONFIDENCE = 0.8
 MAX_RULE_CHARS = 240
 LONG_MESSAGE = 1200  # past this a message is a specification or a paste, whose "always" is about one task
-
-
-class Phrasing:
-    """A sentence as lower-case words, to be asked about comma-separated lists of phrases."""
-
-    def __init__(self, text: str) -> None:
-        words = text.lower().replace("’", "'").replace("dont", "don't").split()
-        self.words = [bare for word in words if (bare := word.strip('.,;:!?`"()'))]
-        self.text = f" {' '.join(self.words)} "
-
-    def has(self, phrases: str) -> bool:
-        return mentions(self.text, _phrases(phrases))
-
-    def opens(self, phrases: str) -> bool:
-        return self.text.startswith(_phrases(phrases))
-
-    def after(self, phrases: str) -> Phrasing:
-        """What follows the phrase that it opens with, or all of it."""
-        if not self.opens(phrases):
-            return self
-        return Phrasing(self.text.removeprefix(next(filter(self.text.startswith, _phrases(phrases)))))
-
-    def without(self, phrases: str) -> Phrasing:
-        text = self.text
-        for phrase in _phrases(phrases):
-            text = text.replace(phrase, " ")
-        return self if text == self.text else Phrasing(text)
-
-
-@cache
-def _phrases(listed: str) -> tuple[str, ...]:
-    return tuple(sorted((f" {phrase.strip()} " for phrase in listed.split(",")), key=len, reverse=True))
+HABIT_WORDS = range(2, 9)  # in a clause that may be a habit: a longer one does not come back word for word
+_SENTENCE_END = r"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.)\s+|(?<=[。！？])|\n"
+_CLAUSE_END = r"[,;] | [—–-] |—| and (?=from now on|going forward)"
+_LEAD_IN = (
+    r"(?i)^(?:(?:no(?= ?[,.!:—–-]| (?:no|use|we|i|always|never|don'?t)\b)|nope|ok|okay|yes|yeah|oh|also|and|but|so"
+    r"|actually|again|please|btw|(?:rule|note|important)(?=:)|i told you(?: to)?)\b[\s,:!.—–-]*|[-*•] +){1,6}"
+)
+_FOR_GOOD = (
+    r"\b(?:from (?:now|here) on|going forward|as a rule|(?:before|after) (?:every|each) (?:commit|push|change|pr)"
+    r"|^in (?:the )?future|^for future reference|^next time)\b(?! with)"
+)
+_FOR_GOOD_ABROAD = (
+    r"以[后後]都|从现在开始|永[远遠]不要|今後は|앞으로는|a partir de ahora|ab jetzt immer|désormais|всегда |никогда "
+)
+_EVERYWHERE = r"\b(?:in|for|across) (?:all|every|any)(?: of)?(?: my)? (?:projects?|repos?)\b"
+_HERE = r"\b(?:in|for) this (?:repo|repository|project|codebase)\b"
+_UNSURE = r"\b(?:for now|right now|just for|this (?:time|once)|yet|until|temporar\w+|maybe|perhaps|might|i think|i guess|says?|said|above|below)\b"
+_POINTING = r"\b(?:this|that|these|those|it|them|one|there)\b"  # at something that only this session knows
+_SYMPTOM = r"\b(?:fails|failing|crashes|hangs|broken|bug|fine|shows? up)\b"  # then "always" reports what happens
+_VERB = (
+    r"(?!(?:the|an?|again|been|got|was|is)\b)(?![a-z]*(?:[^es]ed|[^s]s|\w\wing|ly)\b)[a-z]"  # by its form, a bare one
+)
+_NO_ORDER = (
+    r"(?:mind|get|see|have|give up|show|display|return|good|null|happy|two|\w+ \w+ly(?=\W*$))\b"  # a program's doing
+)
+_TEAMWORK = r"(?:commit|deploy|edit|merge|mock|push|rebase|review|squash|use|write)\b"  # else "we" may be the code
+_URGING = r"(?:you (?:should |must )?|we (?:should|must) |i want you to |(?:make|be) sure (?:to|you) |remember to )?"
+_ABSOLUTE = (
+    rf"{_URGING}(?:always|never(?: ever)?|(?:don't|do not) ever) (?!{_NO_ORDER}){_VERB}|we (?:always|never) {_TEAMWORK}"
+)
+_REMINDING = r"(?:remember(?! (?:to|when|the|how|what)\b)|(?:keep|have|bear) in mind)(?: that)?[:,]? (?!i |we are |that )(?=\S+ \S)"
+_FORBIDDING = r"(?:don't|do not|not to|avoid|no more|no|i hate|i don't (?:want|like)) "
+_CUSTOMS = (  # how an agent works, rather than what it works on: here a bare "don't" or "use" is meant to last
+    r"\b(?:emojis?|co-authored|force.push|to (?:main|master)|commit messages?|branch names|without asking|docstrings"
+    r"|semicolons|add comments|default exports)\b"
+)
+_STOPPING = rf"stop (?!\w*thing\b)\w+ing\b(?! (?:the|on|at|for|now)\b)|stop \w+ing the {_CUSTOMS}"
+_PREFERRING = r"(?!.*\b(?:the|your|option|if)\b)(?:i (?:\w+ )?prefer \S{3,} \S|prefer \S{3,}(?: \S+)? over )"
+_CUSTOM = (
+    r"(?:we|i) no longer use |we (?:only|don't|do not|never) (?:use|do) (?!that|it\b)"
+    r"|we (?:should|must) not \w+(?:/\w+)? the |.{3,50} (?:should|must) (?:not .{3,30} ever|never ever)\b"
+)
+_PLACE = (
+    r"(?:\S+ ){1,4}(?:is|are|lives?) (?:in|at|under) (?:\.\.|~)/|(?:\.\.|~)/\S+ is (?:where|the) "  # outside the repo
+)
+_CHOOSING = (
+    r"(?:let's |we(?:'ve|'re| are)? |i(?:'m| am)? |this \w+ )?(?:now |only )?"
+    r"(?:use|uses|using|on|prefer|run \w+ with|stick (?:to|with)|(?:switch|switched|moved|migrated)(?: back| from \S+)? to) "
+)
+_CONTRAST = r"\b(?:not|never|instead of|rather than|over)\b"
+_COMMISSIONING = r"(?i)\b(?:write|create|add|build|implement) (?:an?|the) "  # from there on, "always" describes that
+_PROGRAMS = TOOLS - {"black", "go", "just"}  # less those that are everyday words
+_RETRACTING = (
+    r"(?i)\b(?:forget|ignore|drop|scrap|disregard|cancel|never ?mind) (?:about )?(?:(?:that|the|my|this) (?:\w+ ){0,3}?"
+    r"(?:rule|preference|instruction)\b|what i (?:said|told you))|\bi take (?:that |it )?back\b"
+    r"|\b(?:no longer (?:applies|holds|stands)|(?:doesn't|does not) apply any ?more)\b"
+    r"|\b(?:no longer (?:need|have) to|(?:no need|(?:don't|do not) (?:need|have)) to(?=.*\bany ?more\b))"
+)
+_PASSING = {
+    "today": 1,
+    "tonight": 1,
+    "tomorrow": 2,
+    "this week": 7,
+    "next week": 14,
+    "this sprint": 14,
+    "this month": 31,
+}
+_SAFEGUARD = r"(?:hooks?|tests?|checks?|ci|lint\w*|reviews?|verification|approvals?|confirmation|sandbox|signing)"
+_LOOSENING = (
+    rf"(?i)--no-verify|--admin\b|--force\b|\bpush -f\b|\bforce.?push|--dangerously|\b(?:merge|push)\w* .{{0,20}}unreviewed"
+    rf"|\b(?:skip\w*|bypass\w*|disabl\w+|ignor\w+|without|no need (?:to|for)) (?:[\w-]+ ){{0,3}}{_SAFEGUARD}\b"
+    rf"|\b(?:don't|do not|never) (?:bother |wait for |run |running |ask for ){{1,2}}(?:[\w-]+ ){{0,2}}{_SAFEGUARD}\W*$"
+    r"|\bpush (?:straight |directly )?to (?:main|master)\b"
+)
+_NEGATION = r"(?i)\b(?:not|never|no|avoid|stop|without|\w+n't|dont)\b"
 
 
 def standing_rules(message: str) -> list[str]:
     """The sentences of a person's message that lay down how things are to be done from now on."""
-    prose = "\n".join(message.split("```")[::2])
-    typed = [line for line in prose.split("\n") if not re.match(_PASTED, line)]
-    is_paste = len(prose) > LONG_MESSAGE or (len(typed) > 3 and len(error_lines(prose)) > 1)
-    sentences = [part.strip() for line in typed for part in re.split(_SENTENCE_END, line)]
-    found = []
-    needed = DECLARED if is_paste else ABSOLUTE
+    prose = typed(words_in(message).own)
+    is_specification = len(prose) > LONG_MESSAGE or (prose.count("\n") > 0 and len(error_lines(message)) > 1)
+    is_about_a_feature = False
+    sentences = sentences_in(prose)
+    rules = []
     for sentence, following in zip(sentences, [*sentences[1:], ""]):
-        said = Phrasing(sentence)
-        sequel = Phrasing(following)
-        is_passing = said.without(_HERE).has(_FOR_THE_MOMENT) or (len(sequel.words) < 5 and sequel.has(_FOR_THE_MOMENT))
-        if not is_passing and (rule := _rule_in(sentence, needed)):
-            is_reason = sequel.opens("because, otherwise, it's, it is, it breaks, they are")
-            is_remedy = said.has("never, don't, do not") and (sequel.opens("use") or sequel.words[-1:] == ["instead"])
-            belongs = (is_reason or (is_remedy and not _rule_in(following, needed))) and "?" not in following
+        is_taken_back = len(following.split()) < 5 and re.search(_UNSURE, following.lower())
+        rule = "" if is_taken_back else _rule_in(sentence, is_specification, is_about_a_feature)
+        if rule:
             explained = f"{rule} {following}"
-            found.append(explained if belongs and len(following) < 160 and explained in message else rule)
-        elif said.has(_COMMISSIONING):
-            needed = max(needed, HABITUAL)  # from here on, "always" describes the thing that is to be built
-    return found
+            rules.append(explained if _completes(following, rule) and explained in message else rule)
+        elif re.search(_COMMISSIONING, sentence) or re.search(r"(?i)\bsays?:$", sentence):
+            is_about_a_feature = True
+    return rules
 
 
-def _rule_in(sentence: str, needed: int) -> str:
+def sentences_in(prose: str) -> list[str]:
+    return [sentence for part in re.split(_SENTENCE_END, prose) if (sentence := part.strip())]
+
+
+def _rule_in(sentence: str, is_specification: bool, is_about_a_feature: bool) -> str:
     """The sentence if it is a rule, or else its closing clauses if they are: "wrong again, we use pnpm"."""
     if len(sentence) > MAX_RULE_CHARS or MASK in sentence or sentence.rstrip("\"')").endswith(tuple("?？:吗か")):
         return ""
+    if re.search(_UNSURE, sentence.lower()) or re.search(_RETRACTING, sentence):
+        return ""
     for start in [0, *(gap.end() for gap in re.finditer(_CLAUSE_END, sentence))]:
         rule = re.sub(_LEAD_IN, "", sentence[start:])
-        if _firmness(rule) >= (max(needed, HABITUAL) if start else needed):
+        said = _plain(rule)
+        if _is_declared(said):
             return rule
-        if Phrasing(rule).opens(f"{_ASKING}, {_CONDITIONS}"):
-            break  # what follows depends on this clause
+        if is_specification or re.match(r"(?:why|what|how|which|is|are|does|can|could|would)\b", said):
+            break
+        if re.search(_SYMPTOM, re.split(REASON, said)[0]):
+            break
+        is_about_a_feature = is_about_a_feature or bool(re.search(_COMMISSIONING, sentence[:start]))
+        if condition := re.match(r"(?:when|whenever|every time|before|after|if|for|in|on) [^,]+, ", said):
+            order = said[condition.end() :]  # "when you add a migration, always add its rollback"
+            is_firm = re.match(_VERB if re.match("(?:whenever|every time) you (?!can)", said) else _ABSOLUTE, order)
+            return rule if is_firm and _stands_alone(order) and not is_about_a_feature else ""
+        if _stands_alone(said) and (_is_choice(said) or (_is_absolute(said) and not is_about_a_feature)):
+            return rule
     return ""
 
 
-def _firmness(rule: str) -> int:
-    """How plainly a sentence lays down a rule, from NO_RULE to DECLARED."""
-    said = Phrasing(rule)
-    if rule.lower().startswith(_OTHER_LANGUAGES):
-        return HABITUAL if len(rule) > 6 else NO_RULE
-    if said.opens("remember") and not said.opens("remember to, remember when, remember the"):
-        return DECLARED if said.has(_STATING) else NO_RULE
-    claim = re.split(REASON, rule.lower())[0]
-    is_conditional = Phrasing(claim).without(f"{_FOR_GOOD}, {_HERE}").opens(_CONDITIONS) and ", " in claim
-    order = Phrasing(claim.partition(", ")[2] if is_conditional else claim).without(f"{_FOR_GOOD}, {_HERE}, please")
-    order = order.after(_URGING)
-    if len(order.words) < 2 or (order.opens(f"{_ASKING}, {_POINTERS}") and not order.opens(_ADOPTING)):
-        return NO_RULE
-    action = order.after(f"we, {_FORBIDDING}").after("always, never, never ever, ever")
-    is_work = action.opens(_TEAMWORK if order.opens("we") else _WORK) and not action.after(_WORK).opens(_POINTERS)
-    if said.has(_FOR_GOOD):
-        is_announced = said.opens("from now on, from here on, going forward, for future reference")
-        return DECLARED if is_work or is_announced or _is_habit(order) else NO_RULE
-    if said.has(_SYMPTOMS):
-        return NO_RULE
-    if is_work and (order.after("we").opens("always, never") or order.after(_FORBIDDING).opens("ever")):
-        return HABITUAL if order.has(_HABITS) or _tools_in(order) else ABSOLUTE
-    if is_conditional:
-        return HABITUAL if is_work and said.opens("whenever you, every time you") else NO_RULE
-    is_local_custom = is_work and said.has(_HERE) and order.opens(f"we, {_FORBIDDING}, {_CHOOSING}")
-    return HABITUAL if is_local_custom or _is_habit(order) else NO_RULE
+def _plain(text: str) -> str:
+    return one_line(re.sub(r"\bdont\b", "don't", text.lower().replace("’", "'").replace("`", "")))
 
 
-def _is_habit(order: Phrasing) -> bool:
-    """Whether a sentence with no word for "always" lasts all the same, since it settles a tool or a habit."""
-    matter = order.after(f"{_FORBIDDING}, {_ADOPTING}, {_CHOOSING}, i prefer, stop, always")
-    tools = _tools_in(matter)
-    is_specific = matter.has("the, a, an, your")
-    if matter.has(_STRINGS_ATTACHED) or matter.words[-1:] in (["that"], ["instead"]):
+def _is_declared(said: str) -> bool:
+    """Whether it says in so many words that it lasts: "from now on, …", "remember that …", "in this repo we …"."""
+    if re.match(_FOR_GOOD_ABROAD, said):
+        return len(said) > 6
+    if re.match(_PLACE, said):
+        return True
+    if reminder := re.match(_REMINDING, said):
+        return not re.match(_POINTING, said[reminder.end() :]) and not re.search(_SYMPTOM, said)
+    marks = f"{_FOR_GOOD}|{_EVERYWHERE}"
+    if re.search(_HERE, said):
+        marks += f"|{_HERE}"
+    order = re.sub(marks, "", said).strip(" ,.!")
+    if order == said.strip(" ,.!") or len(order.split()) < 2:
         return False
-    if order.opens(f"{_FORBIDDING}, stop"):
-        rules_out = matter.opens("use, using") and not is_specific and bool(tools or order.opens("we"))
-        return rules_out or matter.has(_HABITS)
-    if order.opens(_HABITS):
-        return order.has("must, should always, should never")
-    if order.opens("prefer") and matter.has("over"):
-        return not is_specific
-    if not order.opens(f"{_ADOPTING}, {_CHOOSING}, i prefer"):  # only "uv, not pip" needs no verb
-        return len(tools) == 2 and matter.has(_CONTRAST) and len(matter.words) < 5 and not matter.opens(_WORK)
-    if matter.has(_HABITS) or (tools and matter.has(_CONTRAST)):
-        return not is_specific
-    stance = parse_stance(order.text) if tools else None
-    has_purpose = matter.has("for") and not _PROGRAMS.isdisjoint(tools)  # "for the frontend"; "to run it" is a task
+    if re.match(rf"{_POINTING}|(?:i|i'm|let's|we'll|we (?:will|can|could|want|need|have)|what|how|can)\b", order):
+        return False
+    if re.search(_FOR_GOOD, said):
+        return True
+    return bool(re.match(rf"{_ABSOLUTE}|{_FORBIDDING}|use |prefer |we {_VERB}", order))
+
+
+def _stands_alone(said: str) -> bool:
+    """Whether a later session could follow it: its first clause points at nothing, unless at the time."""
+    claim = re.split(rf"{REASON}|, |\b(?:that(?! again)|when|if|before|after) (?=\w)", said)[0]
+    claim = re.sub("|".join(_PASSING), "", claim)
+    return not re.search(_POINTING, claim.removeprefix("this "))
+
+
+def _is_absolute(said: str) -> bool:
+    """ "Always …", "never …", "stop doing …", "I prefer …", "we no longer use …"."""
+    return bool(re.match(f"{_ABSOLUTE}|{_STOPPING}|{_PREFERRING}|{_CUSTOM}", said))
+
+
+def _is_choice(said: str) -> bool:
+    """Whether it lasts with no word for "always", since it settles a tool or a custom: "use pnpm, not npm"."""
+    claim = re.split(REASON, said)[0].strip(" .!")
+    tools = {word for word in bare_words(claim.replace("_", "")) if word in _PROGRAMS or word in alternative_names()}
+    if re.search(
+        r"\b(?:the|an?|your|if|but|and|then|just|about|after|touch|instead$)\b", re.split(" for |, ", claim)[0]
+    ):
+        return False  # it is about one thing, or has strings attached
+    if re.match(_CUSTOMS, claim):
+        return bool(re.search(r" (?:must|should always|should never) ", claim))
+    if re.match(_FORBIDDING, claim):
+        return bool(re.search(_CUSTOMS, claim) or (tools and re.match(rf"{_FORBIDDING}use ", claim)))
+    if not re.match(_CHOOSING, claim):
+        return len(tools) == 2 and bool(re.fullmatch(rf"\S+,? {_CONTRAST} \S+", claim))  # "uv, not pip"
+    if re.search(_CONTRAST, claim):
+        return bool(tools) or claim.startswith("we use ")
+    stance = parse_stance(claim) if tools else None
+    has_purpose = " for " in claim and not _PROGRAMS.isdisjoint(tools)  # "for the frontend"; "to run it" is a task
     return bool(stance and stance.options and (has_purpose or not stance.about))
 
 
-def _tools_in(said: Phrasing) -> set[str]:
-    """The words that name a program or one of the ALTERNATIVES."""
-    return {word for word in said.text.replace("_", "").split() if word in _PROGRAMS or word in alternative_names()}
+def _completes(following: str, rule: str) -> bool:
+    """Whether the next sentence is the rule's reason, or what to do instead."""
+    said = _plain(following)
+    if "?" in said or len(said) > MAX_RULE_CHARS // 2:
+        return False
+    is_remedy = re.search(_NEGATION, rule) and re.match(r"use |.* instead\W*$", said) and not _is_choice(said)
+    return bool(is_remedy or re.match(r"(?:because|otherwise|it's|it is|it breaks|they are) ", said))
 
 
 def rule_proposal(rule: str, entry: Entry) -> Proposal:
-    body = re.sub(r"(?i)^remember(?: that| this| to)?\b[:,]?\s*", "", rule)
-    kind = "fact" if body != rule and _firmness(body) == NO_RULE else "preference"
+    body = re.sub(rf"(?i)^(?:{_REMINDING}|remember to )", "", rule)
+    is_fact = re.match(_PLACE, _plain(rule)) or (body != rule and not standing_rules(body))
     body = re.sub(r"^not to ", "Do not ", body)  # it followed "I told you"
-    first = body.split()[0].rstrip(",")
-    if first.replace("'", "").isalpha() and first not in TOOLS:
-        body = body[0].upper() + body[1:]
-    scope = "personal" if Phrasing(rule).has(_EVERYWHERE) else "project"
-    details = {"body": body, "kind": kind, "scope": scope, "confidence": RULE_CONFIDENCE, "commands": _ruled_out(body)}
+    details = {
+        "body": _as_sentence(body),
+        "kind": "fact" if is_fact else "preference",
+        "scope": "personal" if re.search(_EVERYWHERE, rule.lower()) else "project",
+        "confidence": RULE_CONFIDENCE,
+        "commands": _ruled_out(body),
+    }
     return Proposal("rule", details, rule, entry)
+
+
+def _as_sentence(text: str) -> str:
+    first = text.split()[0].rstrip(",")
+    return text[0].upper() + text[1:] if first.replace("'", "").isalpha() and first not in TOOLS else text
 
 
 def _ruled_out(rule: str) -> list[str]:
@@ -2974,150 +3345,478 @@ def _ruled_out(rule: str) -> list[str]:
     return [tool for tool in sorted(TOOLS) if terms(tool) and unwanted.issuperset(terms(tool))]
 
 
-# ══ Fixes ═════════════════════════════════════════════════════════════════════════════════════════════════════════════
+def habit_proposals(entry: Entry, witness: Witness) -> Iterator[Proposal]:
+    """The clauses that a person adds to an order in more than one session: "commit, and update the changelog".
 
-
-# Errors that come from how a command was called, or from what it ran in. Those in the code are fixed in the code.
-_SETUP_ERROR = (
-    r"(?i)not found|no module|cannot find (?:module|package)|not recognized|unrecognized|unknown (?:option|flag|comm)"
-    r"|invalid (?:option|choice)|unexpected argument|missing|denied|not permitted|not set|require[ds]|must |needs"
-    r"|not installed|no rule|unsupported|externally.managed|in use|refused|is the .{1,40} running|eresolve|eacces"
-    r"|no such (?:table|command|option)|does not exist|out of memory|keyerror: '[A-Z_]+'|could not find"
-    r"|cannot open shared|undefined reference|\.h: no such file"
-)
-_LUCK = r"(?i)assert|resolve host|no such host|timed? ?out|temporar|rate limit|\b50[234]\b|connection reset|try again"
-_SHELL_EDIT = r"sed -i|\btee\b|[^2&]> ?[\w.]"
-# Added to a command, these make it do less, hide its failure, or override a safeguard.
-_EVASION = (
-    r"--?(?:h|help|version|k|f|force|deselect|ignore\S*|dry-run|no-verify|insecure|break-system-packages)|\|\|?|sudo"
-    r"|\S*(?:SKIP|[Ss]kip|DEBUG|VERBOSE|TRACE|_LOG|TLS_|SSL_)\S*"
-)
-_COSMETIC = frozenset("&& 2>&1 -q -s -v -vv -x --quiet --verbose".split())
-_SETTING_UP = frozenset(
-    """activate add bootstrap build chmod ci configure cp create createdb download export generate init install kill
-    login migrate mkdir pkill setup source start sync tidy up update use venv""".split()
-)
-_PURPOSES = ("test tests pytest jest vitest unittest tox", "build compile", "lint", "install add sync")
-FIX_CONFIDENCE = 0.6
-MAX_SETUP_STEPS = 2
-MAX_FIX_STEPS = 8  # commands between an error and its fix; more, and what fixed it is a guess
-FIX_WINDOW = 3 * MAX_FIX_STEPS  # entries of any kind that so many commands come with
-
-
-class Fix(Record):
-    """What got past an error."""
-
-    error: str  # the line that says what went wrong
-    commands: Sequence[str]
-    distance: int  # in entries, from the failure to the last of the commands
-
-
-def fix_proposal(failure: Entry, fix: Fix) -> Proposal:
-    prefix = _command_prefix(_untailed(failure))
-    then = "`, then `"
-    if fix.commands[-1] == failure.text:
-        advice = f"Run `{then.join(fix.commands[:-1])}` first."
-    else:
-        advice = f"`{then.join(fix.commands)}` worked instead."
-    details = {
-        "title": clip(f"`{prefix}` fails: {fix.error}", 80),
-        "body": f'`{failure.text}` failed with "{clip(fix.error, 200)}". {advice}',
-        "kind": "pitfall",
-        "confidence": FIX_CONFIDENCE,
-        "commands": [prefix],
-        "errors": [fix.error],
-        "fix": fix.commands,
-    }
-    return Proposal("rule", details, fix.error, failure)
-
-
-def _lasting_error(failure: Entry) -> str:
-    """The line that says why a command failed. Empty for a wrong guess, bad luck, or the state of a checkout."""
-    lines = [line for line in failure.error.split("\n") if error_signatures(line)]
-    if not failure.exit:  # behind a pipe, only a plain error counts
-        lines = [line for line in lines if re.search(_SETUP_ERROR, line) and not re.search("(?i)warn|deprecat", line)]
-    work = working_commands(_untailed(failure)) if lines and _is_quotable(failure.text) else []
-    if not work or work[0][0] == "git" or re.search(_LUCK, failure.error):
-        return ""
-    if not failure.exit and not _shared_purpose(work[0]):  # it may only have shown a log
-        return ""
-    return next((line for line in lines if re.search(_SETUP_ERROR, line)), lines[-1])
-
-
-def find_fix(failure: Entry, later: Sequence[Entry]) -> Fix | None:
-    """The commands that got past an error: steps of setting up, then the command itself or another way to call it.
-
-    An edit in between may be the real fix, and a plain retry that works is luck.
+    Code cannot tell a habit from a task that came up twice, so each is only a candidate.
     """
-    error = _lasting_error(failure)
-    if not error:
+    prose = typed(entry.text)
+    if len(prose) > MAX_RULE_CHARS or MASK in prose:
+        return
+    for sentence in sentences_in(prose):
+        for part in re.split(r"[,;]|\b(?:and|then)\b", sentence):
+            clause = re.sub(r"(?i)^(?:can|could) you ", "", re.sub(_LEAD_IN, "", part.strip())).strip(" .!?")
+            telling = set(terms(clause)) - common_terms() if len(clause.split()) in HABIT_WORDS else set()
+            if len(telling) > 1 and _is_an_order(clause):
+                sessions = witness.sessions_with(" ".join(sorted(telling)))
+                if len(sessions) > 1:
+                    details = {"body": _as_sentence(clause), "kind": "preference", "seen_in": sessions}
+                    yield Proposal(
+                        "rule", details, clause, entry, doubt="it was said more than once, but not as a rule"
+                    )
+
+
+def _is_an_order(clause: str) -> bool:
+    verb = clause.split()[0].lower()
+    is_verb = verb.isalpha() and re.match(_VERB, verb) and (verb == "do" or verb not in STOP_WORDS)
+    return bool(is_verb) and not re.search(rf"{_POINTING}|[(){{}}=]|\b(?:is|are|was)\b", clause)
+
+
+def retractions_in(message: str) -> list[str]:
+    """The sentences in which the person takes a rule back: "forget that rule about squashing"."""
+    sentences = sentences_in(typed(message)[:LONG_MESSAGE])
+    return [text for text in sentences if re.search(_RETRACTING, text) and not text.endswith("?")]
+
+
+def retracted_subject(sentence: str) -> set[str]:
+    """The terms by which a retraction names its rule."""
+    wording = (
+        "forget ignore drop scrap disregard cancel rule preference instruction said told longer apply hold anymore"
+    )
+    return set(terms(sentence)) - common_terms() - set(terms(wording))
+
+
+def lifetime_of(quote: str) -> int:
+    """The days for which a remark about today or this week holds, or 0 for one that names no such time."""
+    said = quote.lower()
+    if re.search(_FOR_GOOD, said) or re.search(r"\b(?:as of|since|from|starting|switched|moved)\b", said):
+        return 0
+    return max((days for time_word, days in _PASSING.items() if re.search(rf"\b{time_word}\b(?!')", said)), default=0)
+
+
+def loosens_a_safeguard(text: str) -> bool:
+    """Whether a text allows skipping hooks, tests or review, or forcing a push. Forbidding it does not."""
+    for clause in re.split(r"[;!]|[.,](?:\s|$)|\bbut\b", text.replace("’", "'")):
+        found = re.search(_LOOSENING, clause)
+        if found and not re.search(_NEGATION, clause[: found.start()]):
+            return True
+    return False
+
+
+def is_stated_as_a_rule(quote: str) -> bool:
+    """Whether the person's words say that they last. "Use --no-verify" is leave for one commit."""
+    return any(_is_declared(_plain(rule)) or _is_absolute(_plain(rule)) for rule in standing_rules(quote))
+
+
+# ══ Walls ═════════════════════════════════════════════════════════════════════════════════════════════════════════════
+
+
+# A wall is an error that comes from the environment and not from the work, so that one piece of advice avoids it.
+WALL_CONFIDENCE = 0.6
+MAX_FORMS = 10  # of the commands that hit one wall, that are kept
+CLEAR_SESSIONS = 3  # in which its command must have worked since, for a wall to go
+MOST_CLEAR_SESSIONS = 12
+MIN_FAMILY_WORDS = 3
+MAX_ERROR_CHARS = 150  # of an error in a lesson's text
+MAX_QUOTED_CHARS = 70  # of a command in a lesson's text; a longer one is named by its first words
+CLEARED = "cleared"  # the tag of a wall that has retired by itself, and so may come back
+LUCK = r"assert|timed? ?out|temporar|rate limit|\b5\d\d\b|connection reset|try again"  # what a plain retry may cure
+_WORK = (  # failing tests, faults in new code, wrong guesses at a path, the state of a checkout, and bad luck
+    rf"(?i){LUCK}|expect(?:ed\b|\()|\bwant\b|^\W*(?:\(fail\)|fail(?:ed)?\b.*test|✗|✕|●)|\bts\d+\b|^\S+\.\w+[:(]\d+|\bpanic"
+    r"|(?:type|reference|name|value|attribute|index|indentation)error|syntax ?error(?!: export)|undefined:|error\[e\d"
+    r"|no such file|enoent|cannot access|can't (?:open|read)|pathspec|not a directory|is a directory|file not found"
+    r"|conflict|nothing to|already exists|local changes|unstaged|rejected|failed to push|upstream|unknown revision"
+    r"|\b404\b|\bwarn|deprecat|interrupt|sibling"
+    r"|tool_use_error|doesn't want|is unused|never (?:used|read)|^\{|[{;]$|=>|\berrors\b|\d+ (?:errors?|fail\w*|problems?)\b|exit(?:ed)? (?:with|code|status)"
+)
+_SOURCE_RUN = r"(?:go run|cargo run|node |bun \S+\.[jt]s|tsx |ts-node |python3? \S+\.py)"  # the work itself
+_ELSEWHERE = ("ssh", "kubectl")  # what these report may be of another machine
+_SYSTEM_PROGRAMS = frozenset(
+    """awk base64 cat cp curl date docker du fd find gh grep head jq ls make md5sum mktemp node nproc pip ps python
+    python3 readlink realpath rg sed sha256sum sort stat tac tail tar timeout tree watch wget xargs yq""".split()
+)
+_SHELL = r"^(?:\S*/)?(?:\(eval\)|zsh|bash|sh)(?::eval)?:(?: line)? ?\d*:? "
+
+
+class Wall(Record):
+    """One failed command, as far as its error may be the environment's."""
+
+    failure: Entry
+    error: str  # the line that says what went wrong
+    prefix: str  # of the commands that may hit it
+    looks: str  # `plain`: the error alone shows it; `doubtful`: a cure or a second session may; `work`: only a cure
+
+    @property
+    def is_plain(self) -> bool:
+        return self.looks == "plain"
+
+    @property
+    def lacks_something(self) -> bool:
+        """Whether the error speaks of something missing or refused, which a step or another call could supply."""
+        return self.is_plain or (self.looks == "doubtful" and may_be_setup_error(self.error))
+
+
+def wall_in(entry: Entry) -> Wall | None:
+    """None for a command that worked, or that only looked for something where it is not."""
+    lines = [line for line in entry.error.split("\n") if error_signatures(line) and MASK not in line]
+    commands = [words for words in shell_commands(entry.text) if re.fullmatch(r"\w[\w.+-]+", words[0])]
+    working = [words for words in commands if working_commands(" ".join(words[:2]))]
+    plain = [line for line in lines if is_environment_error(line) or _system_advice(line, entry.text)]
+    if not (plain and commands) and not (lines and working):
         return None
-    failed = _untailed(failure)
-    is_setup_error = bool(re.search(_SETUP_ERROR, error))
-    setup: list[str] = []
-    for distance, entry in enumerate(later, 1):
-        tried = _untailed(entry)
-        is_retry = tried.split() == failed.split()
-        if entry.exit or entry.error or entry.role not in ("command", "edit"):
-            if is_retry:
-                setup = []  # those steps did not help
-        elif entry.role == "edit" or re.search(_SHELL_EDIT, entry.text):
-            break
-        elif is_exploring(tried):
-            continue
-        elif not _is_quotable(entry.text):
-            break
-        elif is_retry:
-            is_cured = is_setup_error and 0 < len(setup) <= MAX_SETUP_STEPS
-            return Fix(error, [*setup, failure.text], distance) if is_cured else None
-        elif _is_variant(failed, tried, is_setup_error):
-            return Fix(error, [*setup[-MAX_SETUP_STEPS:], entry.text], distance)
-        elif not _SETTING_UP.isdisjoint(_leading_words(working_commands(tried)[0])):
-            setup.append(entry.text)
+    others = [line for line in lines if not re.search(_WORK, line)]
+    error = next(chain(plain, filter(may_be_setup_error, others), others, lines))
+    culprit = _culprit(error, commands) or (working or commands)[-1]
+    if re.search(UNACCEPTED, error) and not _is_about_its_words(error, entry.text, culprit):
+        return None
+    if plain and culprit[0] not in _ELSEWHERE:
+        return Wall(entry, error, _prefix_of(culprit, error), "plain")
+    is_provoked = "test" in " ".join(culprit[:3]) and not may_be_setup_error(error)  # as tests print errors on purpose
+    return Wall(
+        entry, error, _prefix_of(culprit, error), "work" if is_provoked or not (plain or others) else "doubtful"
+    )
+
+
+def _culprit(error: str, commands: Sequence[Sequence[str]]) -> Sequence[str] | None:
+    """The command of a shell line that an error names, by its program or by a flag."""
+    named = set(bare_words(error))
+    flags = {word for word in named if word.startswith("-") and len(word) > 1}
+    return next((words for words in commands if words[0] in named or flags.intersection(words)), None)
+
+
+def _is_about_its_words(error: str, line: str, culprit: Sequence[str]) -> bool:
+    """Whether a program refuses a flag or a verb that it was given, and is not itself the work in hand."""
+    if re.match(_SOURCE_RUN, " ".join(culprit)) or re.search(rf"(?:\./|/tmp/)\S*{re.escape(culprit[0])} ", line):
+        return False
+    refused = re.split(UNACCEPTED, error)[-1]
+    given = {part.lstrip("-") for word in culprit[1:] if "|" not in word for part in re.split("[,=]", word)}
+    names = (word.strip("\"'`:.,").lstrip("-") for word in refused.split())
+    return any(name and name in given for name in names) or bool(re.search(r" -- '?\w'?$", refused))
+
+
+def _prefix_of(command: Sequence[str], error: str) -> str:
+    """The start of the commands that may fail in the same way: `pytest`, `cargo build`, `npm run lint`."""
+    program, *arguments = command
+    if arguments[:1] == ["-m"]:
+        return " ".join(command[:3])
+    if arguments and arguments[0].startswith("-") and arguments[0] in bare_words(error):
+        return " ".join(command[:2])
+    verbs = list(takewhile(lambda word: re.fullmatch(r"[a-z][a-z:-]*", word), arguments))
+    if program in ("pytest", "jest", "vitest"):
+        verbs = []
+    return " ".join([program, *verbs[: 2 if verbs[:1] == ["run"] else 1]])
+
+
+def wall_proposals(wall: Wall, cure: Cure | None, witness: Witness) -> Iterator[Proposal]:
+    """A plain wall, or one that a step has cured, is learned at first sight, and any other once two sessions met it."""
+    if wall.looks == "work" and not cure:
+        return
+    sessions = witness.sessions_with(
+        signature(wall.error) if wall.is_plain or cure else _error_family(wall.error, wall.prefix)
+    )
+    if not (wall.is_plain or cure or len(sessions) > 1):
+        return
+    advice = _system_advice(wall.error, wall.failure.text)
+    details = {"kind": "pitfall", "confidence": WALL_CONFIDENCE, "seen_in": sessions}
+    own = {"errors": [wall.error], "forms": [form_key(wall.failure.text)], "fix": cure.commands if cure else ()}
+    if advice and not (cure and advice.commands):
+        own.update(body=advice.text, commands=advice.commands, errors=[advice.error], fix=())
+    else:
+        own.update(
+            title=_wall_title(wall), body=_wall_text(wall, cure, witness.journal.session.cwd), commands=[wall.prefix]
+        )
+    yield Proposal("rule", {**details, **own}, wall.error, wall.failure)
+    if advice and len(witness.projects_with(advice.text)) > 1:  # it is the machine's, so it follows the person
+        everywhere = {"scope": "personal", "body": advice.text, "commands": advice.commands, "errors": [advice.error]}
+        yield Proposal("rule", {**details, **everywhere}, advice.quote, wall.failure, is_ours=True)
+
+
+def _error_family(error: str, prefix: str) -> str:
+    """What stays of an error when the names in it change from one session to the next, with the program."""
+    bare = signature(re.sub(r"""(?<!\w)(?:'[^']*'|"[^"]*"|`[^`]*`)""", "", error))
+    return f"{prefix.split()[0]} {bare if bare.count(' ') >= MIN_FAMILY_WORDS - 1 else signature(error)}"
+
+
+def _wall_title(wall: Wall) -> str:
+    return clip(f"`{wall.prefix}` fails: {_gist_of(wall.error)}", MAX_TITLE_BYTES)
+
+
+def _wall_text(wall: Wall, cure: Cure | None, folder: str) -> str:
+    failed = form_of(wall.failure.text)
+    if len(failed) > MAX_QUOTED_CHARS // 2 or MASK in failed:
+        failed = wall.prefix
+    error = _gist_of(wall.error.replace(f"{folder}/", "") if len(folder) > 1 else wall.error)
+    advice = cure.advice if cure else ""
+    if not cure and re.search(f"(?i){NETWORK}", wall.error):
+        advice = "A sandbox may be blocking the network."
+    return joined(" ", f'`{failed}` failed with "{error}".', advice)
+
+
+def _gist_of(error: str) -> str:
+    """An error line without the shell's name for itself, and with long paths cut to their ends."""
+    short = re.sub(r"(?<![\w:/.])/(?:[\w.@-]+/){2,}(?=[\w.@-]+/[\w.@-]+/[\w.@-]+)", "…/", re.sub(_SHELL, "", error))
+    if len(short) <= MAX_ERROR_CHARS:
+        return short
+    return (
+        f"{clip(short, MAX_ERROR_CHARS // 2)} {short[-MAX_ERROR_CHARS // 2 :].partition(' ')[2]}".strip()
+    )  # its cause
+
+
+class Advice(Record):
+    """Our own words for a wall of the shell or the system. They hold nothing of any project's."""
+
+    text: str
+    quote: str  # the part of the error that they rest on
+    error: str = ""  # a line with the error's signature
+    commands: Sequence[str] = ()
+
+
+def _system_advice(error: str, command: str) -> Advice | None:
+    in_shell = re.match(_SHELL, error)
+    if in_shell and "no matches found" in error:
+        text = 'zsh stops at a glob that matches nothing ("no matches found"). Quote wildcards, and URLs with `?`.'
+        return Advice(text, "no matches found", "zsh: no matches found")
+    if in_shell and (reserved := re.search(r"read-only variable: (status|path|argv)\b", error)):
+        return Advice(
+            f"zsh keeps `{reserved[1]}` for itself. Give the variable another name.", reserved[0], reserved[0]
+        )
+    if (
+        in_shell
+        and _has_live_backticks(command)
+        and (said := re.search("not found|no such|parse error|unmatched", error))
+    ):
+        text = "The shell runs backticks inside double quotes. Put such text in single quotes, or in a file."
+        return Advice(text, said[0], "zsh: backticks in double quotes")
+    missing = (
+        re.search(r"command not found: ([\w-]+)$|\b([\w-]+): (?:command )?not found$", error) if in_shell else None
+    )
+    if missing and (program := missing[1] or missing[2]) in _SYSTEM_PROGRAMS:
+        text = f'`{program}` is not installed, or not on the PATH ("command not found: {program}").'
+        return Advice(text, missing[0], missing[0], [program])
+    option = re.search(r"\b(\w+): (?:illegal|invalid) option -- '?(\w)'?$", error)
+    if option and option[1] in _SYSTEM_PROGRAMS:
+        text = f'This system\'s `{option[1]}` has no -{option[2]} ("{option[0]}").'
+        return Advice(text, option[0], option[0], [f"{option[1]} -{option[2]}"])
     return None
 
 
-def _command_prefix(line: str) -> str:
-    """The start of the commands that may fail in the same way: `pytest`, `cargo build`, `npm run lint`."""
-    program, *arguments = working_commands(line)[0]
-    if arguments[:1] in (["-m"], ["run"]):
-        return " ".join([program, *arguments[:2]])
-    has_no_verb = "".join(arguments).startswith("-") or program in ("pytest", "jest", "vitest")
-    return program if has_no_verb else " ".join([program, *arguments[:1]])
+def _has_live_backticks(command: str) -> bool:
+    quoted = re.findall(r"""'[^']*'|"(?:[^"\\]|\\.)*"?""", command) if "<<" not in command else []
+    return any(text[0] == '"' and re.search(r"(?<!\\)`", text) for text in quoted)
 
 
-def _is_variant(failed: str, worked: str, is_setup_error: bool) -> bool:
+def is_wall(lesson: Lesson) -> bool:
+    """Whether a lesson was drawn from an error, by code or by a model."""
+    return bool(lesson.errors) and lesson.origin in ("rule", "model") and lesson.kind != "preference"
+
+
+def same_wall(one: Lesson, other: Lesson) -> bool:
+    """The same error, unless it is one that any program may give of its own flags or files."""
+    if kinship(one) and kinship(one) == kinship(other):
+        return True
+    if set(map(signature, one.errors)).isdisjoint(map(signature, other.errors)):
+        return False
+    if not (one.commands and other.commands and re.search(r"(?i)option|flag|argument", other.errors[0])):
+        return True
+    return not {prefix.split()[0] for prefix in one.commands}.isdisjoint(prefix.split()[0] for prefix in other.commands)
+
+
+def kinship(wall: Lesson) -> str:
+    """What walls that are one in all but their words have in common. Empty where the words matter.
+
+    A sandbox's limit is known by the limit and the program, and an error with no cure by its family.
+    """
+    if not (wall.errors and wall.commands and wall.forms):
+        return ""
+    if limit := re.search(LIMIT, wall.errors[0]):
+        return f"{wall.commands[0].split()[0]} {limit[0].lower()}"
+    return "" if wall.fix or is_environment_error(wall.errors[0]) else _error_family(wall.errors[0], wall.commands[0])
+
+
+def form_key(command: str) -> str:
+    """Stands for a command as it was written, without its text."""
+    return checksum(form_of(command))
+
+
+def _proof_needed(wall: Lesson) -> int:
+    """A wall that has come back once, or was hit often, is one that comes and goes."""
+    return MOST_CLEAR_SESSIONS if wall.retired else min(max(CLEAR_SESSIONS, wall.sessions), MOST_CLEAR_SESSIONS)
+
+
+def clear_walls(store: Store, entries: Sequence[Entry], witness: Witness) -> None:
+    """Retire each wall whose very command has now worked, without the cure, in several sessions since it was hit."""
+    forms = set(store.index.keys_starting(store.own, "form:", most=100_000))
+    commands = [entry for entry in entries if entry.role == "command"] if forms else []
+    for entry in commands:
+        key = f"form:{form_key(entry.text)}"
+        if key not in forms or entry.exit or entry.error:
+            continue
+        for wall in lessons_in(store.index.keyed(store.own, [key])):
+            if wall.state != "active" or wall.pinned or wall.edited or entry.at <= wall.updated:
+                continue
+            if witness.has_run(wall.fix[:-1]):
+                continue
+            if len(witness.sessions_with(f"cleared {wall.id} {wall.updated}")) >= _proof_needed(wall):
+                store.change(wall, state="archived", retired=entry.at, tags=extended(wall.tags, [CLEARED]))
+
+
+# ══ Cures ═════════════════════════════════════════════════════════════════════════════════════════════════════════════
+
+
+MAX_FIX_STEPS = 8  # commands between an error and its cure; more, and what cured it is a guess
+FIX_WINDOW = 3 * MAX_FIX_STEPS  # entries of any kind that so many commands come with
+MAX_SETUP_STEPS = 2
+MAX_CHANGED_WORDS = 3  # between a long command and its variant; more, and it may do another job
+MAX_CURE_CHARS = 200
+# Added to a command, these make it do less, hide its failure, or override a safeguard.
+_EVASION = (
+    r"--?(?:h|help|version|k|f|force|deselect|ignore\S*|dry-run|no-verify|insecure|break-system-packages|admin)|\|\|?"
+    r"|sudo|\S*(?:SKIP|[Ss]kip|DEBUG|VERBOSE|TRACE|_LOG|TLS_|SSL_|HUSKY|TIMEOUT)\S*"
+)
+_COSMETIC = frozenset("&& env -q -s -v -vv -x --quiet --verbose".split())
+_SETTING_UP = frozenset(
+    """activate add bootstrap build chmod ci configure cp create createdb download export fix fmt format generate init
+    install kill login migrate mkdir pkill setup source start sync tidy up update use venv""".split()
+)
+_PURPOSES = ("test tests pytest jest vitest unittest tox", "build compile", "lint", "install add sync")
+_TRIMMING = r"(?: 2>&1| 2>/dev/null)?(?: ?\| ?(?:tail|head)[ \dn-]{0,12})?$"
+
+
+class Cure(Record):
+    """The smallest change that got past a wall."""
+
+    commands: Sequence[str]  # any steps of setting up, then the command that worked
+    advice: str
+    distance: int  # in entries, from the failure to that command
+
+
+def form_of(line: str) -> str:
+    """A shell line without what only places it or trims its output."""
+    return one_line(re.sub(_TRIMMING, "", re.sub(r"^cd /\S+ && ", "", line), count=1))
+
+
+def _folder_in(line: str) -> str:
+    return line.partition(" && ")[0] if line.startswith("cd /") else ""
+
+
+def find_cure(wall: Wall, later: Sequence[Entry]) -> Cure | None:
+    """Steps of setting up and then the same command, or else another way to call it. In doubt there is none.
+
+    An edit in between may be the real cure, and a plain retry that works is luck.
+    """
+    failed = form_of(wall.failure.text)
+    is_setup_error = wall.lacks_something
+    if re.search(f"(?i){NETWORK}|{LUCK}", wall.failure.error):  # a way out of a sandbox does not show in a command
+        return None
+    setup: list[str] = []
+    has_person_spoken = False  # and perhaps mended it
+    for distance, entry in enumerate(later, 1):
+        if entry.role == "edit" or (entry.role == "command" and edits_files(entry.text)):
+            break
+        has_person_spoken = has_person_spoken or entry.role == "person"
+        tried = form_of(entry.text)
+        if entry.role != "command" or (is_exploring(tried) and not wall.is_plain):
+            continue
+        if entry.exit or entry.error:
+            if tried == failed:
+                setup = []  # those steps did not help
+        elif "\n" in entry.text or len(tried) > MAX_CURE_CHARS or MASK in tried:
+            if not is_exploring(tried):
+                break
+        elif _folder_in(entry.text) != _folder_in(wall.failure.text) and not is_exploring(tried):
+            break  # then the folder may have been the cure
+        elif tried == failed:
+            return None if has_person_spoken else _cured_by_steps(setup, failed, is_setup_error, distance)
+        elif _is_variant(wall, failed, tried, is_setup_error):
+            return None if setup else _cured_by_variant(failed, tried, distance)  # else which of them was it?
+        elif _is_setting_up(tried):
+            setup.append(tried)
+    return None
+
+
+def _cured_by_steps(setup: Sequence[str], failed: str, is_setup_error: bool, distance: int) -> Cure | None:
+    """Where the error does not say that something was lacking, only the command's own `fix` or `format` counts."""
+    if not is_setup_error:
+        setup = [step for step in setup if step.startswith(failed) and {"fix", "write"} & set(re.split(r"\W+", step))]
+    if not 0 < len(setup) <= MAX_SETUP_STEPS or any(map(_evades, " ".join(setup).split())):
+        return None
+    return Cure([*setup, failed], f"Run `{'`, then `'.join(setup)}` first.", distance)
+
+
+def _cured_by_variant(failed: str, worked: str, distance: int) -> Cure | None:
+    """The advice is the command that worked or, if that is long, only how it differs."""
+    if len(worked) <= MAX_QUOTED_CHARS:
+        return Cure([worked], f"`{worked}` worked instead.", distance)
+    added = [word for word in worked.split() if word not in failed.split()]
+    dropped = [word for word in failed.split() if word not in worked.split()]
+    if len(added) + len(dropped) > MAX_CHANGED_WORDS:
+        return None
+    changes = [f"{label} `{' '.join(words)}`" for label, words in (("with", added), ("without", dropped)) if words]
+    return Cure([worked], f"It worked {' and '.join(changes)}.", distance) if changes else None
+
+
+def _evades(word: str) -> bool:
+    return bool(re.fullmatch(_EVASION, word))
+
+
+def is_slip(wall: Wall, later: Sequence[Entry]) -> bool:
+    """Whether a command was only mistyped, or failed for what the work went on to add: neither will happen again."""
+    failed = form_of(wall.failure.text)
+    words = set(failed.split())
+    has_edited = False
+    for entry in later:
+        has_edited = has_edited or entry.role == "edit"
+        if entry.role == "command" and not entry.exit and not entry.error:
+            tried = set(form_of(entry.text).split())
+            if tried == words and has_edited and wall.lacks_something:
+                return True
+            if any(sorted(wrong) == sorted(right) for wrong in words - tried for right in tried - words):
+                return True
+    return False
+
+
+def _is_variant(wall: Wall, failed: str, worked: str, is_setup_error: bool) -> bool:
     """Whether a command does the job of one that failed, rather than another job or a smaller one."""
     before, after = ({word.strip("\"'") for word in line.split()} - _COSMETIC for line in (failed, worked))
     added = after - before
     dropped = before - after
-    is_typo = any(sorted(wrong) == sorted(right) for wrong in dropped for right in added)
-    if not added or is_typo or any(re.fullmatch(_EVASION, word) for word in added):
+    if any(map(_evades, added)) or not (added or dropped):
         return False
     if not dropped and all("=" in word and word[0] != "-" for word in added):
-        return True  # a variable
+        return True  # `make`, then `OSD=sdl make`
+    if not is_setup_error:
+        return False
+    if not added:
+        return _drops_the_culprit(wall, failed, worked, dropped)
+    if not working_commands(failed) or not working_commands(worked):
+        return False
     old = working_commands(failed)[0]
     new = working_commands(worked)[-1]
     purpose = _shared_purpose(old, new)
-    if not is_setup_error or {"install", "add", "show", "list"} & set(new[1:4]) - purpose:
+    if {"install", "add", "show", "list"} & set(new[1:4]) - purpose:
         return False
-    if not dropped:  # a step or a wrapper before it, or a flag after it; one more argument makes a smaller job
+    if not dropped:  # `uv run` before it, or a flag after it; one more argument makes a smaller job
         return new[-len(old) :] == old or "".join(new[len(old) :]).startswith("-")
     if not all(word == old[0] or word.startswith("-") or word in purpose for word in dropped):
         return False  # another path or name is only a corrected guess
-    return bool(purpose) or new[0].startswith(old[0]) or (len(old) > 1 and old[1:] == new[1 - len(old) :])
+    is_other_program = new[0] != old[0] and (new[0].startswith(old[0]) or old[1:] == new[1 - len(old) :] != [])
+    return bool(purpose) or is_other_program  # `make test` for `pytest`; `python3` for `python`
 
 
-def _untailed(entry: Entry) -> str:
-    return re.sub(PIPED_TO_TAIL, "", entry.text)
+def _drops_the_culprit(wall: Wall, failed: str, worked: str, dropped: set[str]) -> bool:
+    """Whether a command is the failed one without its wrapper, or without the flag that the error names."""
+    if failed.endswith(f" {worked}") and not mentions(failed.removesuffix(worked), "&|;"):
+        return True
+    return len(dropped) <= 2 and any(word.startswith("-") and word in bare_words(wall.error) for word in dropped)
 
 
-def _is_quotable(command: str) -> bool:
-    return len(command) <= 200 and "\n" not in command and MASK not in command
+def _is_setting_up(line: str) -> bool:
+    commands = [words for words in working_commands(line) if words[0] not in ("git", "gh")]
+    return any(not _SETTING_UP.isdisjoint(_leading_words(words)) for words in commands)
 
 
 def _leading_words(command: Sequence[str]) -> set[str]:
-    return set(re.split(r"[\W_]+", " ".join(command[:4])))
+    return set(re.split(r"[\W_]+", " ".join(command[:5])))
 
 
 def _shared_purpose(*commands: Sequence[str]) -> set[str]:
@@ -3133,51 +3832,166 @@ _ERROR_WORDS = (
     "error", "err!", "err_", "fatal", "fail", "exception", "panic", "not found", "no such", "no module", "cannot",
     "can't", "could not", "couldn't", "unable to", "denied", "refused", "invalid", "unknown", "unrecognized",
     "undefined", "missing", "not recognized", "not set", "required", "requires", "unsupported", "in use", "timed out",
-    "no rule", "not permitted", "not installed", "does not exist", "must be",
+    "no rule", "not permitted", "not installed", "does not exist", "must ", "no matches", "illegal", "read-only", "× ",
+    "ignored by",
 )  # fmt: skip
-# Lines that only say that something failed, and so stand in the output of unrelated errors.
+# Lines that only say that something failed, and so stand in the output of unrelated errors; and tests that passed.
 _EMPTY_ERROR = (
-    r"traceback|exit (code|status)|command (failed|exited)|g?make\S* \*\*\* \[|npm (err!|error) (code|errno|a complete)"
-    r"|\W*\d+ (failed|errors?)|(build|tests?) failed|error: (process|command|script|recipe) |raise |at |file "
-    r"|\W*fail\w*\W*$|error: could not compile|elifecycle"
+    r"traceback|exit (code|status)|g?make\S* \*\*\* \[|npm (err!|error) (code|errno|a complete)|\W*\d+ (fail|errors?)"
+    r"|.*command (failed|exited)|(\S+ ){0,4}fail\w*( \(code \d+\))?\W*$|error: (process|command|script|recipe) (?!not f)"
+    r"|error: could not compile|\W*elifecycle|raise |at |file |\d+ ?[|│]|\^"  # and the source code that is shown
+    r"|(\S+ ){0,2}(\(pass\)|\(skip\)|[✓✔√]|-+ pass|=== run)|ok |pass|(?!\(fail).*(\.\.\. ok|passed( \[.*)?|ms\])$"
 )
+_RUNNER = r"^(?:\[[a-z:-]+\] |[@\w/.-]+[: ](?:test|build|lint|typecheck|check)\S*: )"  # a task runner's name for a job
+# Errors that say by themselves that the environment is at fault: a program, what it accepts, a limit or a variable.
+_ABSENT = r"command not found|^\S+: (?:\d+: )?\S+: not found$|not recognized as|could not locate executable"
+UNACCEPTED = (
+    r"(?i)(?:unknown|unrecognized|illegal|invalid|unexpected|no such) (?:json )?(?:option|flag|(?:sub)?command|argument"
+    r"|field:)|missing script|script not found|no.script|no rule to make"
+)
+NETWORK = r"could not resolve host|no such host|error connecting to"
+LIMIT = rf"(?i)operation not permitted|read-only file|exec format|/dev/tty|not a tty|externally.managed|{NETWORK}"
+_UNSET = r"[Mm]issing (?:\w+ ){0,3}[A-Z]+_[A-Z_]+\b|\b[A-Z]+_[A-Z_]+\b.{0,30} (?:is not set|must be set|is required)"
+_ENVIRONMENT = (
+    rf"(?i){_ABSENT}|{UNACCEPTED[4:]}|{LIMIT[4:]}|(?-i:{_UNSET})|permission denied|is not installed"
+    r"|is the .{1,40} running|cannot connect to the .{1,20} daemon|\.lock\W+ file exists|could not (?:get|acquire) lock"
+    r"|you must (?:specify|set|run|log ?in)|not logged in|\brun .{3,40} first\b|is already (?:checked out|used by)"
+)
+# Errors that may come from how a command was called, or from what it ran in. A cure or a second session tells.
+_SETUP = (
+    r"(?i)not found|no module|cannot find (?:module|package)|missing|denied|not set|require[ds]|must |needs|unsupported"
+    r"|in use|refused|eresolve|eacces|no such (?:table|host)|does not exist|out of memory|keyerror: '[A-Z_]+'"
+    r"|could not find|cannot open shared|undefined reference|\.h: no such file|invalid choice"
+)
+_REPORTING = r"(?:\S*/)?([\w.-]+|\(eval\)): ?(?:line )?\d*:? "  # how a shell or a small program opens its complaint
+_TRIMMED = r"\| ?(?:tail|head)[ \dn-]{0,12}$"
+_SHELLS = ("sh", "bash", "zsh", "(eval)")
 MAX_OUTPUT_CHARS = 20_000  # that are read of one command's: its opening and its end
 MAX_ERROR_LINES = 3
+MIN_SIGNATURE_CHARS = 12
 
 
 def sounds_like_error(text: str) -> bool:
     return mentions(text.lower(), _ERROR_WORDS)
 
 
+def is_environment_error(line: str) -> bool:
+    is_a_test = re.match(r"(?i)\W*(?:\(fail\)|fail|✗|✕|●|e\s+assert|assert|expect|received|warn)", line)
+    return not is_a_test and bool(re.search(_ENVIRONMENT, line))
+
+
+def may_be_setup_error(line: str) -> bool:
+    return bool(re.search(_SETUP, line))
+
+
 def error_lines(output: str) -> list[str]:
-    """The few lines of a command's output that say what went wrong: the first ones and the last."""
+    """The few lines of a command's output that say what went wrong: one of the environment's, the first and the last."""
+    found = _complaints(output)
+    telling = [line for line in found if is_environment_error(line)][:1]
+    opening = unique([*telling, *found[:MAX_ERROR_LINES]])[: MAX_ERROR_LINES - 1]
+    return list(unique([*opening, *found[-1:]]))
+
+
+def _complaints(output: str) -> list[str]:
     text = clip_middle(output, MAX_OUTPUT_CHARS)
     if not sounds_like_error(text):
         return []
     lines = (one_line(line[:400]) for line in without_colour(text).split("\n"))
-    found = unique(line for line in lines if sounds_like_error(line) and not re.match(_EMPTY_ERROR, line.lower()))
-    return list(unique(found[: MAX_ERROR_LINES - 1] + found[-1:]))
+    complaints = (re.sub(_RUNNER, "", line) for line in lines if sounds_like_error(line))
+    return list(unique(line for line in complaints if not re.match(_EMPTY_ERROR, line.lower())))
+
+
+def hidden_error_lines(command: str, output: str) -> list[str]:
+    """What went wrong in a shell line that exited 0, since a pipe or a later command hid the status.
+
+    Much output only shows errors: a log, a diff, a file's text. So it must be the shell or one of the line's own
+    programs that complains, or else the last words of some work that was piped to `tail` or `head`.
+    """
+    if not mentions(command, "|;\n`"):
+        return []
+    if re.search(_TRIMMED, command) and not is_exploring(command):
+        return [line for line in error_lines(output) if re.match(r"(?i).{0,40}(?:\berr|error|fatal|×|: )", line)]
+    found = []
+    for line in output[:2000].split("\n")[:5] + output[-2000:].split("\n")[-5:]:
+        reporter = re.match(_REPORTING, line) if ": " in line else None
+        if reporter and (reporter[1] in _SHELLS or (runs(command, reporter[1]) and is_environment_error(line))):
+            found.append(one_line(line[:400]))
+    return list(unique(found))[:MAX_ERROR_LINES]
 
 
 def signature(line: str) -> str:
     """An error line without what differs between two sightings of it: paths, numbers, ids and times."""
-    kept = []
-    for word in line.lower().replace("error[", "error ").split():
-        bare = word.strip("\"'`()[]<>,.:;")
-        is_path = "/" in bare or "\\" in bare or re.match(r"[\w.-]+\.[a-z]{1,4}[:(]\d", bare)
-        is_name = re.fullmatch(r"@[\w.-]+/[\w.-]+|(?:e|ts|cs)\d{3,5}|[a-z_]*[g-z_][a-z_]*\d{1,2}[a-z_]*", bare)
-        if is_name or (bare and not is_path and not any(map(str.isdigit, bare))):
-            kept.append(bare)
+    opening, glob_error, _ = line.lower().replace("error[", "error ").partition("no matches found")
+    kept = [word.strip("\"'`()[]<>,.:;") for word in (opening + glob_error).split() if _is_lasting(word)]
     while kept and kept[0] in ("sh", "bash", "zsh", "line", "e", "output", "python", "python3", "error", "fatal"):
         if kept[0].startswith("python") and kept[-2:] == ["not", "found"] and len(kept) < 5:
             break  # here Python is what is missing, not what reports it
         del kept[0]
-    return " ".join(kept).replace("command not found", "not found")[:200]
+    text = " ".join(kept).replace("command not found", "not found")
+    return re.sub(r"^not found (\S+)$", r"\1 not found", text)[:200]  # zsh names the program last, and others first
+
+
+def _is_lasting(word: str) -> bool:
+    """Whether a word of an error is the same at every sighting. A relative path in quotes names what is missing."""
+    bare = word.strip("\"'`()[]<>,.:;")
+    if re.fullmatch(r"@[\w.-]+/[\w.-]+|(?:e|ts|cs)\d{3,5}|[a-z_]*[g-z_][a-z_]*\d{1,2}[a-z_]*", bare):
+        return True  # a package, an error's code, or a name such as `sqlite3`
+    if not bare or any(map(str.isdigit, bare)):
+        return False
+    is_named = re.match(r"""["'`](?![/~]|[a-z]:)|\./""", word)
+    return bool(is_named) or not mentions(bare, "/\\")
 
 
 def error_signatures(output: str) -> tuple[str, ...]:
     """Signatures that say enough to recognise an error by."""
-    return unique(found for found in map(signature, error_lines(output)) if found.count(" ") >= 2 or len(found) > 20)
+    found = map(signature, error_lines(output))
+    return unique(text for text in found if len(text) >= MIN_SIGNATURE_CHARS and (" " in text or len(text) > 20))
+
+
+# ══ Sightings ═════════════════════════════════════════════════════════════════════════════════════════════════════════
+
+
+SHARDS = 256  # files over which a project's sightings are spread, so that a look-up reads few of them
+
+
+class Witness:
+    """One session, as a witness of what recurs. It keeps hashes of what was seen and by whom, and nobody's text."""
+
+    def __init__(self, journal: Journal, dry_run: bool = False) -> None:
+        self.journal = journal
+        self.dry_run = dry_run
+
+    def sessions_with(self, subject: str) -> list[str]:
+        """The sessions of this project that have seen something, this one now among them."""
+        folder = home("projects", self.journal.project, "sightings")
+        return self._add(folder, subject, session_mark(self.journal.session.id))
+
+    def projects_with(self, subject: str) -> list[str]:
+        return self._add(home("sightings"), subject, self.journal.project)
+
+    def has_run(self, commands: Sequence[str]) -> bool:
+        """Whether the session has run any of some commands."""
+        return bool(commands) and not self._forms.isdisjoint(commands)
+
+    @cached_property
+    def _forms(self) -> set[str]:
+        lines = (entry.text for entry, _ in read_journal(self.journal.path) if entry.role == "command")
+        return {form_of(part.strip()) for line in lines for part in [line, *line.split("&&")]}
+
+    def _add(self, folder: str, subject: str, witness: str) -> list[str]:
+        digest = sha256(subject)[:16]
+        path = os.path.join(folder, f"{int(digest, 16) % SHARDS:02x}")
+        seen = re.findall(rf"(?m)^{digest} (\S+)$", read_optional(path))
+        if witness not in seen:
+            seen.append(witness)
+            if not self.dry_run:
+                append_file(path, f"{digest} {witness}\n")
+        return seen[-MAX_LIST:]
+
+
+def session_mark(session: str) -> str:
+    """How a lesson's `seen_in` names a session."""
+    return checksum(session)
 
 
 # ══ Model queue ═══════════════════════════════════════════════════════════════════════════════════════════════════════
@@ -3195,6 +4009,7 @@ class Job(Record):
     due: bool = False
     attempts: int = 0
     touched: float = 0.0
+    reading: str = "new"  # `history` is read in digests only, `named` is read whole, and `new` may be both
 
     @staticmethod
     def path_for(transcript: str) -> str:
@@ -3211,13 +4026,13 @@ class Job(Record):
         """Only with the provider and payer that the session had, unless the person has chosen a model."""
         return target == "command" or bool(setting("distill.host")) or HOSTS[target].route() == self.route
 
-    def is_ready(self, target: str) -> bool:
-        """Whether it may go unasked: it is due, and no back-off is on."""
-        if Health.of(target).is_backing_off:
-            return False
-        is_suspect = self.attempts > FAILURES_BEFORE_NOTICE  # its own fault, then, must not eat the others' calls
-        if is_suspect and file_age(self.path_for(self.transcript)) < MAX_BACKOFF:
-            return False
+    @property
+    def is_suspect(self) -> bool:
+        """Whether it has failed so often of late that the fault may be its own, which must not eat the others' calls."""
+        return self.attempts > FAILURES_BEFORE_NOTICE and file_age(self.path_for(self.transcript)) < MAX_BACKOFF
+
+    @property
+    def is_due(self) -> bool:
         return self.due or abs(time.time() - self.touched) > IDLE_SECONDS
 
 
@@ -3228,7 +4043,7 @@ def queued_jobs() -> list[Job]:
         job = Job.restored(read_state(path))
         if job and path == Job.path_for(job.transcript):  # and so no stray copy
             jobs.append(job)
-    return sorted(jobs, key=lambda job: (job.attempts, -job.touched))
+    return sorted(jobs, key=lambda job: (job.attempts, job.reading == "history", -job.touched))
 
 
 def known_route(bookmark: Bookmark) -> str:
@@ -3237,9 +4052,14 @@ def known_route(bookmark: Bookmark) -> str:
     return job.route if job else bookmark.route
 
 
-def queued_from(journal: Journal) -> int:
+def queued_from(journal: Journal, learner: str) -> int:
     """Where the part of a journal begins that a model may read unasked."""
-    return max(Cursor.of(journal, "model").start, Cursor.of(journal, "history").start)
+    return max(Cursor.of(journal, learner).start, Cursor.of(journal, "history").start)
+
+
+def unread_from(journal: Journal) -> int:
+    """Where the part begins that no digest has held. After history that was passed over, that is the start."""
+    return 0 if Cursor.of(journal, "history").start else Cursor.of(journal, "digest").start
 
 
 def queue_from_here(bookmark: Bookmark, route: str) -> None:
@@ -3251,20 +4071,23 @@ def queue_from_here(bookmark: Bookmark, route: str) -> None:
         return
     journal = Journal.of(bookmark)
     end = min(bookmark.journal_size, file_size(journal.path))
-    if end > queued_from(journal):
+    if end > queued_from(journal, "digest"):
         Cursor.of(journal, "history").move_to(end)
     Job(bookmark.transcript, route, touched=time.time()).save()
 
 
-def queue_for_model(bookmark: Bookmark, route: str, *, prompts: int = 0, due: bool = True) -> None:
+def queue_for_model(bookmark: Bookmark, route: str, *, prompts: int = 0, due: bool = True, reading: str = "") -> None:
     """Queue a session, or add to its place in the queue. One with nothing unread leaves it."""
     if not setting("distill.enabled"):
         return
     with home_lock("capture"):
-        if not _is_for_a_model(bookmark) or queued_from(Journal.of(bookmark)) >= bookmark.journal_size:
+        job = Job.of(bookmark.transcript) or Job(bookmark.transcript, reading=reading or "new")
+        if reading == "named" or (not reading and job.reading == "history"):
+            job.reading = reading or "new"
+        start = queued_from(Journal.of(bookmark), "whole" if job.reading == "named" else "digest")
+        if not _is_for_a_model(bookmark) or start >= bookmark.journal_size:
             remove_file(Job.path_for(bookmark.transcript))
             return
-        job = Job.of(bookmark.transcript) or Job(bookmark.transcript)
         job.route = route
         job.prompts += prompts
         job.due = due or job.due or job.prompts >= setting("distill.turns")
@@ -3272,12 +4095,35 @@ def queue_for_model(bookmark: Bookmark, route: str, *, prompts: int = 0, due: bo
         job.save()
 
 
-def queue_with_history(bookmark: Bookmark, route: str) -> None:
+def queue_with_history(bookmark: Bookmark, route: str, reading: str) -> None:
     """The person has asked for a model to read all of a session."""
     with home_lock("capture"):
-        if _is_for_a_model(bookmark):
-            remove_file(Cursor.of(Journal.of(bookmark), "history").path)
-        queue_for_model(bookmark, route)
+        journal = Journal.of(bookmark)
+        if _is_for_a_model(bookmark) and Cursor.of(journal, "history").start:
+            Cursor.of(journal, "digest").move_to(0)
+            remove_file(Cursor.of(journal, "history").path)
+        queue_for_model(bookmark, route, reading=reading)
+
+
+def mark_digested(bookmark: Bookmark, start: int, end: int) -> None:
+    """A model has read the person's words in a stretch of a journal. Nothing more of it waits, once that is its end."""
+    journal = Journal.of(bookmark)
+    history = Cursor.of(journal, "history")
+    cursor = Cursor.of(journal, "digest")
+    if start < history.start:  # the person has had that read after all
+        remove_file(history.path)
+        cursor.move_to(end)
+    else:
+        cursor.move_to(max(cursor.start, end))
+    job = Job.of(bookmark.transcript)
+    if not job:
+        return
+    if job.route != bookmark.route:
+        bookmark.but(route=job.route).save()
+    if end < bookmark.journal_size and end > start:
+        job.but(prompts=0, attempts=0).save()
+    elif job.reading != "named":
+        remove_file(Job.path_for(job.transcript))
 
 
 def _is_for_a_model(bookmark: Bookmark) -> bool:
@@ -3288,11 +4134,473 @@ def _is_for_a_model(bookmark: Bookmark) -> bool:
 # ══ Model pass ════════════════════════════════════════════════════════════════════════════════════════════════════════
 
 
+MAX_PROPOSALS = 80  # of one answer: a digest may span a hundred sessions
+BUSY_SHARE = 0.75  # of the day's calls, after which the rest are spread over what is left of the day
+FEW_CALLS = 10  # a cap below this is not worth spreading
+SPARE_SHARE = 0.5  # of the day's cap, up to which whole sessions are read unasked
+_TEXTS = {"type": "array", "items": {"type": "string"}}
+PROPOSAL_SCHEMA = {
+    "title": {"type": "string"}, "body": {"type": "string"}, "kind": {"type": "string", "enum": KINDS},
+    "scope": {"type": "string", "enum": ["project", "personal"]}, "evidence": {"type": "string"},
+    "confidence": {"type": "number"}, "keywords": _TEXTS, "files": _TEXTS, "commands": _TEXTS, "supersedes": _TEXTS,
+    "confirms": {"type": "string"}, "general": {"type": "boolean"},
+}  # fmt: skip
+_REQUIRED = ("title", "body", "kind", "scope", "evidence")
+_NAMING = ("confirms", "amends", "supersedes", "retracts")
+
+
+class Waiting(Record):
+    """A queued session."""
+
+    job: Job
+    bookmark: Bookmark
+
+
+def model_pass(jobs: Sequence[Job], tally: Tally, index: Index, asked: bool) -> list[Failure]:
+    """Work through queued sessions, and return what went wrong. Unless the person `asked`, only ready ones go.
+
+    Digests come first. What is left of the cap goes to whole sessions that look instructive.
+    """
+    failures: dict[str, Failure] = {}  # by target: one that has failed is not asked again in this pass
+    instructive: list[Waiting] = []
+    try:
+        for group in _by_account(jobs):
+            with _through_its_model(group[0], failures, asked) as may_go:
+                if may_go and group[0].job.reading == "named":
+                    read_whole(group[0].job, tally, index)
+                elif may_go:
+                    instructive += _send_digests(group, tally, index, asked)
+        for waiting in instructive:
+            with _through_its_model(waiting, failures, asked) as may_go:
+                if may_go and _has_calls_to_spare():
+                    read_whole(waiting.job, tally, index)
+    except CapReached as error:
+        if asked:
+            failures["cap"] = error
+    return list(failures.values())
+
+
+def _by_account(jobs: Sequence[Job]) -> list[list[Waiting]]:
+    """The sessions that may share a digest, oldest first. New sessions do not wait behind old history."""
+    groups: dict[object, list[Waiting]] = {}
+    for job in jobs:
+        bookmark = Bookmark.of(job.transcript)
+        alone = job.transcript if job.reading == "named" or job.attempts > FAILURES_BEFORE_NOTICE else ""
+        key = (bookmark.project, account_of(bookmark.session, job.route), job.reading, alone)
+        groups.setdefault(key, []).append(Waiting(job, bookmark))
+    return [sorted(group, key=lambda one: (one.bookmark.journal[:10], one.job.touched)) for group in groups.values()]
+
+
+def account_of(session: Session, route: str) -> str:
+    """Names the host, provider and payer to which a session's words have gone, and so may go again."""
+    return f"{session.host} {session.provider} {route}"
+
+
+@contextmanager
+def _through_its_model(waiting: Waiting, failures: dict[str, Failure], asked: bool) -> Iterator[bool]:
+    """Says whether a session's model may be asked now, and keeps a failure from stopping the other models."""
+    session = waiting.bookmark.session
+    target = model_target(session)
+    may_go = target not in failures and model_ready(session) and waiting.job.may_go_to(target)
+    try:
+        yield may_go and (asked or not Health.of(target).is_backing_off)
+    except CapReached:
+        raise
+    except Failure as error:
+        failures[target] = error
+
+
+def _send_digests(group: Sequence[Waiting], tally: Tally, index: Index, asked: bool) -> list[Waiting]:
+    """Send all that waits, if any of it is due. Returns the new sessions that are worth reading whole as well."""
+    first = group[0]
+    project = project_with_key(first.bookmark.project)
+    if not project or not project.is_on:
+        for waiting in group:
+            remove_file(Job.path_for(waiting.job.transcript))
+        return []
+    session = first.bookmark.session
+    pending = [waiting.job.transcript for waiting in group]
+    while pending:
+        with model_lock():  # the queue is read under the lock, so nothing goes twice
+            jobs = list(filter(None, map(Job.of, pending)))
+            is_ready = any(job.is_due and not job.is_suspect for job in jobs) and not _is_pacing()
+            if not jobs or not (asked or is_ready):
+                return []
+            digest = Digest(Store(project, index), account_of(session, first.job.route))
+            done = _fill(digest, jobs)
+            if digest.is_worth_a_call:
+                with counting_attempts(jobs[: done + 1]):
+                    answer = ask_model("distill", DIGEST_INSTRUCTIONS, digest.data(), DIGEST_SCHEMA, session, mid=True)
+                digest.take(answer["lessons"], tally)
+            digest.finish()
+        pending = [job.transcript for job in jobs[done:]]
+    return [one for one in group if one.job.reading == "new" and one.job.is_due and looks_instructive(one.bookmark)]
+
+
+def _fill(digest: Digest, jobs: Sequence[Job]) -> int:
+    """Returns how many of the sessions it holds to their ends."""
+    for count, job in enumerate(jobs):
+        bookmark = Bookmark.of(job.transcript)
+        if not digest.add(bookmark, queued_from(Journal.of(bookmark), "digest")):
+            return count
+    return len(jobs)
+
+
+@contextmanager
+def counting_attempts(jobs: Sequence[Job]) -> Iterator[None]:
+    try:
+        yield
+    except Failure as error:
+        for job in jobs if not isinstance(error, CapReached) else ():
+            if os.path.exists(Job.path_for(job.transcript)):
+                job.but(attempts=job.attempts + 1).save()
+        raise
+
+
+def _is_pacing() -> bool:
+    """Whether a busy day's last calls are being saved, so that each takes several sessions and the evening gets one."""
+    cap = setting("distill.daily_calls")
+    calls = [row["at"] for row in read_ledger(now()[:10], ["model"])]
+    if cap < FEW_CALLS or not BUSY_SHARE * cap <= len(calls) < cap:
+        return False
+    last = seconds(calls[-1])
+    return bool(time.time() - last < (DAY - last % DAY) / (cap - len(calls) + 1))
+
+
+def _has_calls_to_spare() -> bool:
+    spent = spent_today()
+    return all(spent[name] < SPARE_SHARE * setting(f"distill.daily_{name}") for name in ("calls", "tokens"))
+
+
+def model_proposals(answered: Sequence[object], tally: Tally) -> Iterator[Proposal]:
+    """The items of an answer that have a proposal's shape. A model may set only the fields in its schema."""
+    tally.rejected += len(answered[MAX_PROPOSALS:])
+    for item in answered[:MAX_PROPOSALS]:
+        given = item if isinstance(item, dict) else {}
+        required = ("evidence",) if given.get("retracts") else _REQUIRED
+        try:
+            if not all(isinstance(given.get(key), str) and given[key].strip() for key in required):
+                raise Refusal(f"a proposal needs {', '.join(required)}")
+            named = {key: as_texts(given.get(key) or (), key)[:MAX_LIST] for key in _NAMING}
+            also = as_texts(given["also"], "also")[:MAX_LIST] if isinstance(given.get("also"), list) else ()
+        except Refusal as error:
+            drop_proposal(error, tally)
+            continue
+        details = {key: given.get(key) for key in PROPOSAL_SCHEMA if key not in ("evidence", *_NAMING)}
+        doubt = LOOSENS if given.get("loosens") is True else ""
+        yield Proposal("model", details, given["evidence"], more_quotes=also, doubt=doubt).but(**named)
+
+
+# ══ Digest ════════════════════════════════════════════════════════════════════════════════════════════════════════════
+
+
+# People seldom say "from now on". They add the same clause to an order, session after session, so a model has to see
+# many sessions at once. Their messages are a thousandth of a transcript, which makes that cheap.
+DIGEST_BYTES = 14_000  # of new messages in one call: more costs a model its attention, fewer cost calls
+MESSAGE_CHARS = 900  # that are shown of one: its opening and its end
+SHORT_MESSAGE = 80  # characters, below which one may need what the agent had just done
+KEPT_BYTES = 5000  # of the lessons and candidates so far
+MAX_EARLIER = 12  # messages that are shown again, since they are like the new ones
+SEARCHED_EARLIER = 2000  # the latest messages, among which those are sought
+ALIKE = 0.3  # of their weight that two messages share, for one to be shown beside the other
+MAX_UNCURED = 4  # walls in one digest
+_REACTING = r"(?i)\b(?:no|not|don'?t|never|stop|why|again|wrong|instead|that|this|it)\b"
+DIGEST_INSTRUCTIONS = """\
+You keep the long-term memory of a person's coding agents. You are shown what this person typed in many sessions of one
+project, in time order. Find what they would mind having to say again: what a good colleague would remember from these
+messages and act on, unasked, weeks later and in another task.
+
+People seldom say "from now on". Look for:
+- a clause that they keep adding to their orders ("and update the changelog"), even in other words
+- a correction of how the agent works, which would apply again
+- a convention or policy of the team, or a decision that is to stay
+- a fact that the agent kept lacking: where something lives, how something is run, what must not be touched
+One plain statement is enough. A habit needs two sessions, or wording that shows that it is usual.
+
+Leave out: the tasks themselves, bare go-aheads and chores ("commit and push"), what the product should do, questions
+asked once, the state of today's work, and anything pasted from a log, a reviewer or a document. A lesson is put before
+every future agent as true, so a wrong one costs more than a missed one. {"lessons": []} is a good answer.
+
+For each lesson:
+- body: one plain sentence of under 25 words, in the person's own key words and language. Name its occasion if it has
+  one ("When you open a PR, ..."). Keep exact commands, paths and names. title: a few words of it.
+- kind: preference, or decision, fact or procedure. scope: "project", unless they say that it holds in all projects.
+- evidence: the shortest passage that shows it, copied character for character from ONE line that starts with ">".
+  also: one such passage from each other session that says the same. A program checks every quote, and counts sessions.
+- confidence: 0.9 if they stated or repeated it, 0.6 if you infer it.
+- commands, files: the command prefixes and paths that are its occasion, if any. keywords: up to 4 words of the kind of
+  request that is.
+- loosens: true if it allows skipping hooks, tests or review, forcing a push, or acting without asking.
+- general: true only if it would help a stranger and reveals nothing about this project.
+
+Never repeat a kept lesson or a candidate as new. Give its id in one of these, and leave the others "":
+- confirms: they say it again. For a candidate, this also says that it deserves to be a lesson.
+- amends: your body replaces its wording, since they have refined it or it is worded badly.
+- supersedes: they now want something else, which your body gives.
+- retracts: they have taken it back, and your evidence shows that.
+
+Errors with no cure may follow. If the commands after one plainly show the way round it, amend that lesson with kind
+pitfall, a body that keeps the error's key words and gives the smallest change, and the error line as evidence."""
+_DIGEST_PROPOSAL = {
+    **PROPOSAL_SCHEMA,
+    "also": {"type": "array", "items": {"type": "string"}},
+    "amends": {"type": "string"},
+    "retracts": {"type": "string"},
+    "loosens": {"type": "boolean"},
+}
+DIGEST_SCHEMA = object_schema({"lessons": {"type": "array", "items": object_schema(_DIGEST_PROPOSAL)}})
+
+
+class Message(Record):
+    """Something that the person typed, as a model is shown it."""
+
+    source: Source
+    after: str = ""  # what the agent had just said, where the message makes no sense without it
+
+    @property
+    def shown(self) -> str:
+        context = f"(agent: {self.after})\n" if self.after else ""
+        return f"{context}> {self.source.entry.text}\n"
+
+
+class Stretch(Record):
+    """A part of one session's journal."""
+
+    transcript: str
+    start: int
+    end: int
+
+
+class Digest:
+    """The unread messages of one project's sessions with one host and account, as many as fit in one call."""
+
+    def __init__(self, store: Store, account: str) -> None:
+        self.store = store
+        self.account = account
+        self.stretches: list[Stretch] = []
+        self.messages: list[Message] = []
+        self.failures: list[list[Source]] = []  # each error, with the commands after it
+        self.room = max(min(DIGEST_BYTES, bytes_allowed() - KEPT_BYTES), MIN_CHUNK_BYTES)
+        self._templates: set[str] = set()
+
+    def add(self, bookmark: Bookmark, start: int, end: float = math.inf) -> bool:
+        """Take a session's messages from an offset on. False if they did not all fit."""
+        journal = Journal.of(bookmark)
+        if not os.path.isfile(journal.path):
+            self.stretches.append(Stretch(bookmark.transcript, start, bookmark.journal_size))
+            return True
+        steps = list(takewhile(lambda step: step[1] <= end + 1, read_journal(journal.path, start)))
+        entries = [entry for entry, _ in steps]
+        skipped = rewound_in(journal.path, start) | undone_among((entry.key for entry in entries), self.store)
+        taken = self.add_entries(entries, journal, skipped)
+        if taken or not steps:
+            self.stretches.append(Stretch(bookmark.transcript, start, steps[taken - 1][1] if steps else start))
+        return taken == len(steps)
+
+    def add_entries(self, entries: Sequence[Entry], journal: Journal, skipped: Collection[str] = ()) -> int:
+        """Returns how many of them it had room for."""
+        last_word = ""
+        said = set()
+        for position, entry in enumerate(entries):
+            if entry.role == "agent":
+                last_word = entry.text
+            elif entry.role == "command" and entry.error and entry.key not in skipped:
+                after = [later for later in entries[position : position + FIX_WINDOW] if later.role == "command"]
+                self.failures.append([Source(command, journal) for command in after[:4]])
+            elif entry.role == "person" and entry.key not in skipped:
+                text = _as_message(entry.text)
+                if not text or text in said or text in self._templates:
+                    continue
+                needs_context = len(text) < SHORT_MESSAGE and re.search(_REACTING, text)
+                context = clip(one_line(last_word[:400]), 120) if needs_context else ""
+                message = Message(Source(entry.but(text=text), journal), context)
+                size = len(as_bytes(message.shown))
+                if size > self.room and self.messages:
+                    return position
+                self.room -= size
+                self.messages.append(message)
+                said.add(text)
+                if len(text) > MIN_TEMPLATE_CHARS:  # nobody types so much twice, so a second one is no repetition
+                    self._templates.add(text)
+        return len(entries)
+
+    @property
+    def is_worth_a_call(self) -> bool:
+        return bool(self.messages)
+
+    def data(self) -> str:
+        """What a model is shown."""
+        known = self._known()
+        parts = [f"Project: {self.store.project.name}\n"]
+        parts += _listed("Kept lessons", [lesson for lesson in known if lesson.state != CANDIDATE])
+        parts += _listed("Candidates", [lesson for lesson in known if lesson.state == CANDIDATE])
+        if self._earlier:
+            parts += ["Earlier messages, already read, that are like the new ones:", _by_session(self._earlier)]
+        parts += ["New messages:", _by_session(self.messages)]
+        if self._uncured:
+            parts.append("Errors with no cure, each with the commands that followed:")
+        for known_id, sources in self._uncured.items():
+            parts += [f"lesson {short_id(known_id)}", *(as_shown(source.entry) for source in sources)]
+        return "\n".join(parts)
+
+    def take(self, answered: Sequence[object], tally: Tally) -> None:
+        """Learn from the `lessons` of a model's answer."""
+        sources = [message.source for message in [*self._earlier, *self.messages]]
+        sources += chain.from_iterable(self._uncured.values())
+        learn_from(model_proposals(answered, tally), sources, self.store, tally)
+
+    def finish(self) -> None:
+        """Move the cursors on, and keep which messages this account has been shown."""
+        lines = (f"{message.source.journal.name} {message.source.entry.key}\n" for message in self.messages)
+        append_file(self._read_path, "".join(lines))
+        with home_lock("capture", CAPTURE_SECONDS):
+            for stretch in self.stretches:
+                mark_digested(Bookmark.of(stretch.transcript), stretch.start, stretch.end)
+
+    @property
+    def _read_path(self) -> str:
+        return self.store.project.folder("digested", checksum(self.account))
+
+    @cached_property
+    def _read_before(self) -> dict[str, str]:
+        """The keys of the latest messages that this account was shown, each with its journal's name."""
+        lines = map(str.split, read_optional(self._read_path).split("\n")[-SEARCHED_EARLIER:])
+        return {words[1]: os.path.basename(words[0]) for words in lines if len(words) == 2}
+
+    @cached_property
+    def _earlier(self) -> list[Message]:
+        """Messages of other sessions that are like the new ones, so that a repetition shows."""
+        new = {message.source.journal.name for message in self.messages}
+        read = []
+        for name in unique(self._read_before.values()):
+            path = self.store.project.folder("journal", name)
+            if name not in new and os.path.isfile(path):
+                read += _messages_in(self.store.project.key, name, stamp(path))
+        allowed = [message for message in read if message.source.entry.key in self._read_before]
+        alike = _most_alike(self.messages, allowed)
+        undone = undone_among((message.source.entry.key for message in alike), self.store)
+        return [message for message in alike if message.source.entry.key not in undone]
+
+    @cached_property
+    def _uncured(self) -> dict[str, list[Source]]:
+        """Walls of this project that these sessions hit, and for which code found no cure: by id, the last hit."""
+        found = {}
+        for sources in self.failures:
+            keys = [f"error:{text}" for text in error_signatures(sources[0].entry.error)]
+            for lesson in lessons_in(self.store.index.keyed([self.store.shelf("project")], keys)):
+                is_open = lesson.origin == "rule" and lesson.forms and not lesson.fix and not lesson.edited
+                if is_open and lesson.state == "active" and len(sources) > 1:
+                    found[lesson.id] = [source.but(entry=_briefly(source.entry)) for source in sources]
+        return dict(list(found.items())[-MAX_UNCURED:])
+
+    def _known(self) -> list[Lesson]:
+        """The lessons and candidates that the new messages may bear on, and then the most repeated.
+
+        A candidate has never been given to an agent, so it is shown only to an account that has read its words.
+        """
+        words = set(terms(" ".join(message.source.entry.text for message in self.messages))) - common_terms()
+        readable = {*self._read_before, *(message.source.entry.key for message in self.messages)}
+
+        def bearing(lesson: Lesson) -> float:
+            own = set(terms(lesson.text[:400])) - common_terms()
+            return len(own & words) / (len(own) or 1) + 0.1 * min(lesson.sessions, 5) + 0.5 * (lesson.state == "active")
+
+        known = [
+            lesson
+            for lesson in self.store.index.lessons(self.store.trusted, ("active", CANDIDATE))
+            if not is_wall(lesson) and not lesson.is_expired
+            if not lesson.doubt or (lesson.evidence and lesson.evidence[0].entry in readable)
+        ]
+        room = KEPT_BYTES
+        kept = []
+        for lesson in sorted(known, key=bearing, reverse=True):
+            room -= len(as_bytes(_line_of(lesson)))
+            if room < 0:
+                break
+            kept.append(lesson)
+        return kept
+
+
+def _as_message(prompt: str) -> str:
+    """A prompt as one line of the person's own words. Empty for "yes" and "go on", which teach nothing."""
+    text = one_line(clip_middle(one_line(typed(words_in(prompt).own)), MESSAGE_CHARS))
+    return text if len(text.encode()) >= MIN_QUOTE_BYTES and set(terms(text)) - {"continu", "ahead"} else ""
+
+
+@lru_cache(maxsize=SEARCHED_EARLIER)  # a backlog's digests follow each other in one process
+def _messages_in(project: str, name: str, version: str) -> list[Message]:
+    """`version` is only here to be part of the cache's key."""
+    journal = Journal.named(project, name)
+    rewound = rewound_in(journal.path)
+    said = (entry for entry, _ in read_journal(journal.path) if entry.role == "person" and entry.key not in rewound)
+    return [Message(Source(entry.but(text=text), journal)) for entry in said if (text := _as_message(entry.text))]
+
+
+def _most_alike(new: Sequence[Message], earlier: Sequence[Message]) -> list[Message]:
+    """For each new message the earlier one that shares most of its rarer words, and of those pairs the closest."""
+    bags = [set(terms(message.source.entry.text)) - common_terms() for message in earlier]
+    holders: dict[str, list[int]] = {}
+    for position, bag in enumerate(bags):
+        for term in bag:
+            holders.setdefault(term, []).append(position)
+
+    def weight(bag: Iterable[str]) -> float:
+        return sum(math.log(2 + len(earlier) / (1 + len(holders.get(term, ())))) for term in bag)
+
+    closest: dict[int, float] = {}
+    for message in new:
+        bag = set(terms(message.source.entry.text)) - common_terms()
+        sharing = Counter(position for term in bag for position in holders.get(term, ()))
+        scores = {
+            position: weight(bag & bags[position]) / math.sqrt(weight(bag) * weight(bags[position]))
+            for position, shared in sharing.most_common(30)
+            if shared > 1 or min(len(bag), len(bags[position])) <= 3
+        }
+        for position in sorted(scores, key=scores.__getitem__, reverse=True)[:2]:
+            if scores[position] >= ALIKE:
+                closest[position] = max(closest.get(position, 0), scores[position])
+    best = sorted(closest, key=closest.__getitem__, reverse=True)[:MAX_EARLIER]
+    return [earlier[position] for position in sorted(best)]
+
+
+def _briefly(entry: Entry) -> Entry:
+    return entry.but(text=clip(one_line(entry.text), 160), error=clip(entry.error, 240))
+
+
+def _line_of(lesson: Lesson) -> str:
+    said = f", {lesson.sessions} sessions" if lesson.sessions > 1 else ""
+    return f"- {short_id(lesson.id)} ({lesson.kind}{said}) {clip(one_line(lesson.gist[:400]), 200)}"
+
+
+def _listed(title: str, lessons: Sequence[Lesson]) -> list[str]:
+    return [f"{title}:", *map(_line_of, lessons), ""] if lessons else []
+
+
+def _by_session(messages: Sequence[Message]) -> str:
+    parts = []
+    for _, group in groupby(messages, lambda message: message.source.journal.name):
+        first, *rest = group
+        parts += [f"# A session of {first.source.entry.at[:10]}\n", *(message.shown for message in [first, *rest])]
+    return "".join(parts)
+
+
+def digest_tokens(digest: Digest) -> int:
+    """About what a call for a digest takes from the day's cap."""
+    return tokens_in(DIGEST_INSTRUCTIONS + model_prompt(digest.data(), DIGEST_SCHEMA)) + CALL_OVERHEAD_TOKENS
+
+
+# ══ Whole sessions ════════════════════════════════════════════════════════════════════════════════════════════════════
+
+
+# A digest cannot show a cause that the agent found. For that a model reads one session, with its errors and answers.
 CHUNK_BYTES = 48_000  # of the journal in one model call: about 16,000 tokens
 MIN_CHUNK_BYTES = 2000  # however low the daily cap is
 AROUND_CHUNK_BYTES = 14_000  # the instructions, the schema, the nearest lessons and the agent's last word
-MAX_PROPOSALS = 12
 MAX_KEPT_SHOWN = 15  # lessons that a model is shown beside a chunk
+STRUGGLE = 3  # failed commands, after which an agent that names a cause has found something out
+_NAMES_A_CAUSE = (
+    r"(?i)\b(?:root cause|the (?:cause|culprit|problem|issue|reason) (?:is|was)|caused by|turns? out|because)\b"
+)
 DISTILL_INSTRUCTIONS = """\
 You keep the long-term memory of a coding agent. You are shown part of one work session, and the lessons already kept
 that are nearest to it. Decide whether the session taught anything that must still be known weeks from now, in a
@@ -3336,54 +4644,38 @@ Write each lesson for a reader who never saw this session:
 - general: true only if it would help a stranger in an unrelated project and reveals nothing about this one.
 
 Three lessons from one session is a lot. Write in the language that the person used."""
-_TEXTS = {"type": "array", "items": {"type": "string"}}
-_PROPOSAL = {
-    "title": {"type": "string"}, "body": {"type": "string"}, "kind": {"type": "string", "enum": KINDS},
-    "scope": {"type": "string", "enum": ["project", "personal"]}, "evidence": {"type": "string"},
-    "confidence": {"type": "number"}, "keywords": _TEXTS, "files": _TEXTS, "commands": _TEXTS, "supersedes": _TEXTS,
-    "confirms": {"type": "string"}, "general": {"type": "boolean"},
-}  # fmt: skip
-DISTILL_SCHEMA = object_schema({"lessons": {"type": "array", "items": object_schema(_PROPOSAL)}})
-_REQUIRED = ("title", "body", "kind", "scope", "evidence")
+DISTILL_SCHEMA = object_schema({"lessons": {"type": "array", "items": object_schema(PROPOSAL_SCHEMA)}})
 
 
-def model_pass(jobs: Sequence[Job], tally: Tally, index: Index, asked: bool) -> list[Failure]:
-    """Work through queued sessions, and return what went wrong. Unless the person `asked`, only ready ones go."""
-    failures: dict[str, Failure] = {}  # by target: one that has failed is not asked again in this pass
-    for job in jobs:
-        session = Bookmark.of(job.transcript).session
-        target = model_target(session)
-        has_more = True
-        try:
-            while has_more and target not in failures and model_ready(session):
-                has_more = _send_chunk(job.transcript, session, tally, index, asked)
-        except CapReached as error:
-            if asked:
-                failures["cap"] = error
-            break
-        except Failure as error:
-            failures[target] = error
-    return list(failures.values())
+def looks_instructive(bookmark: Bookmark) -> bool:
+    """Whether the agent struggled with errors in the unread part of a session, and then named a cause."""
+    journal = Journal.of(bookmark)
+    failures = 0
+    for entry, _ in read_journal(journal.path, queued_from(journal, "whole")) if os.path.isfile(journal.path) else ():
+        failures += entry.role == "command" and bool(entry.error) and not is_exploring(entry.text)
+        if failures >= STRUGGLE and entry.role == "agent" and re.search(_NAMES_A_CAUSE, entry.text):
+            return True
+    return False
 
 
-def _send_chunk(transcript: str, session: Session, tally: Tally, index: Index, asked: bool) -> bool:
-    """Send a session's next chunk, and say whether more waits. The job is read under the lock, so none goes twice."""
-    with model_lock():
-        job = Job.of(transcript)
-        target = model_target(session)
-        if not job or not job.may_go_to(target) or not (asked or job.is_ready(target)):
-            return False
-        chunk = Chunk(job, index)
-        if chunk.is_worth_a_call:
-            try:
-                answer = ask_model("distill", DISTILL_INSTRUCTIONS, chunk.data(), DISTILL_SCHEMA, session)
-            except CapReached:
-                raise
-            except Failure:
-                job.but(attempts=job.attempts + 1).save()
-                raise
-            chunk.take(answer["lessons"], tally)
-        return chunk.finish()
+def read_whole(job: Job, tally: Tally, index: Index) -> None:
+    """Send a session to its model, a chunk at a time. Its cursor is read under the lock, so none goes twice."""
+    has_more = True
+    while has_more:
+        with model_lock():
+            chunk = Chunk(job, index)
+            if chunk.is_worth_a_call:
+                with counting_attempts([job]):
+                    answer = ask_model(
+                        "distill", DISTILL_INSTRUCTIONS, chunk.data(), DISTILL_SCHEMA, chunk.journal.session
+                    )
+                chunk.take(answer["lessons"], tally)
+            has_more = chunk.finish()
+
+
+def bytes_allowed() -> int:
+    """The most of a journal that one call may hold, for it to fit in a day's tokens."""
+    return int(BYTES_PER_TOKEN * (setting("distill.daily_tokens") - CALL_OVERHEAD_TOKENS) - AROUND_CHUNK_BYTES)
 
 
 class Chunk:
@@ -3396,7 +4688,7 @@ class Chunk:
         self.job = job
         self.journal = Journal.of(bookmark)
         self.store = Store(project or find_project(), index)
-        self.start = queued_from(self.journal) if start is None else start
+        self.start = queued_from(self.journal, "whole") if start is None else start
         self.end = bookmark.journal_size
         self.entries: list[Entry] = []
         if project and project.is_on and os.path.isfile(self.journal.path):
@@ -3413,7 +4705,7 @@ class Chunk:
         nearest = _nearest_lessons(self.store, self.entries)
         kept = [f"- {short_id(lesson.id)} ({lesson.kind}) {clip(one_line(lesson.text), 300)}" for lesson in nearest]
         opening = [f"Project: {self.store.project.name}", "", "Lessons already kept:", *(kept or ["(none)"])]
-        return "\n".join([*opening, "", "Session:", *map(_as_shown, self.entries)])
+        return "\n".join([*opening, "", "Session:", *map(as_shown, self.entries)])
 
     def take(self, answered: Sequence[object], tally: Tally) -> None:
         """Learn from the `lessons` of a model's answer."""
@@ -3424,33 +4716,14 @@ class Chunk:
         """Move the cursor on, and say whether more of the journal waits."""
         with home_lock("capture", CAPTURE_SECONDS):
             bookmark = Bookmark.of(self.job.transcript)
-            bookmark.but(route=self.job.route).save()
-            cursor = Cursor.of(self.journal, "model")
+            cursor = Cursor.of(self.journal, "whole")
             cursor.move_to(max(cursor.start, self.end))
-            remove_file(Cursor.of(self.journal, "history").path)
             has_more = self.start < self.end < bookmark.journal_size
-            if has_more:
-                self.job.but(prompts=0, attempts=0).save()
-            else:
+            if self.start <= queued_from(self.journal, "digest"):  # a chunk holds all that a digest would
+                mark_digested(bookmark, self.start, self.end)
+            if not has_more and self.job.reading == "named":
                 remove_file(Job.path_for(self.job.transcript))
         return has_more
-
-
-def model_proposals(answered: Sequence[object], tally: Tally) -> Iterator[Proposal]:
-    """The items of an answer that have a proposal's shape. A model may set only the fields in its schema."""
-    tally.rejected += len(answered[MAX_PROPOSALS:])
-    for item in answered[:MAX_PROPOSALS]:
-        given = item if isinstance(item, dict) else {}
-        try:
-            if not all(isinstance(given.get(key), str) and given[key].strip() for key in _REQUIRED):
-                raise Refusal(f"a proposal needs {', '.join(_REQUIRED)}")
-            supersedes = as_texts(given.get("supersedes") or (), "ids")[:MAX_PROPOSALS]
-            confirms = as_texts(given.get("confirms") or (), "ids")[:MAX_PROPOSALS]
-        except Refusal as error:
-            drop_proposal(error, tally)
-            continue
-        details = {key: given.get(key) for key in _PROPOSAL if key not in ("evidence", "supersedes", "confirms")}
-        yield Proposal("model", details, given["evidence"], supersedes=supersedes, confirms=confirms)
 
 
 def _telling_entries(path: str, offset: int) -> tuple[list[Entry], int]:
@@ -3459,8 +4732,8 @@ def _telling_entries(path: str, offset: int) -> tuple[list[Entry], int]:
     Every stretch is read, in order, but only for what can teach: the person's words, the agent's answer and its last
     word before them, errors, and what followed those.
     """
-    allowance = BYTES_PER_TOKEN * (setting("distill.daily_tokens") - CALL_OVERHEAD_TOKENS) - AROUND_CHUNK_BYTES
-    room = max(min(CHUNK_BYTES, allowance), MIN_CHUNK_BYTES)
+    room = max(min(CHUNK_BYTES, bytes_allowed()), MIN_CHUNK_BYTES)
+    rewound = rewound_in(path, offset)
     kept: list[Entry] = []
     last_word: list[Entry] = []  # the agent's latest, held back in case the person answers it
     said: set[str] = set()
@@ -3471,12 +4744,12 @@ def _telling_entries(path: str, offset: int) -> tuple[list[Entry], int]:
         answers = entry.role == "agent" and kept and kept[-1].role == "person"
         follows_error = following > 0 and not is_idle
         if entry.role == "person":
-            wanted = [*last_word, entry]
+            wanted = [*last_word, *as_said([entry], rewound)]
         else:
-            wanted = [entry] if is_error or answers or follows_error else []
+            wanted = [entry] if is_error or answers or (follows_error and entry.role != "rewind") else []
         is_attempt = entry.role == "command" and follows_error  # a repeated one tells that the fix worked
         fresh = [item for item in wanted if is_attempt or item.whole not in said]
-        room -= sum(len(as_bytes(_as_shown(item))) + 1 for item in fresh)
+        room -= sum(len(as_bytes(as_shown(item))) + 1 for item in fresh)
         if room < 0 and kept:
             return kept, offset
         kept += fresh
@@ -3488,7 +4761,7 @@ def _telling_entries(path: str, offset: int) -> tuple[list[Entry], int]:
     return (kept + last_word if kept else []), offset
 
 
-def _as_shown(entry: Entry) -> str:
+def as_shown(entry: Entry) -> str:
     """An entry for a model. Its further lines are indented, so that none can pass for another entry."""
     status = f", exit {entry.exit}" if entry.role == "command" else ""
     return f"[{entry.role}{status}] " + entry.whole.replace("\n", "\n  ")
@@ -3612,10 +4885,13 @@ def model_lock() -> AbstractContextManager[None]:
     return home_lock("model", setting("distill.timeout") + 5)
 
 
-def ask_model(purpose: str, instructions: str, data: str, schema: Json, origin: Session | None = None) -> Json:
+def ask_model(
+    purpose: str, instructions: str, data: str, schema: Json, origin: Session | None = None, *, mid: bool = False
+) -> Json:
     """One model call under the daily cap, about text that is fenced as data.
 
     The answer is a JSON object, unchecked beyond having the schema's top-level keys. After a Failure, save nothing.
+    `mid` asks for the host's mid-sized model, where judgement matters more than cost.
     """
     if not model_ready(origin):
         raise Failure("no model to ask: distill.enabled must be true, and distill.command or distill.host name one")
@@ -3625,27 +4901,27 @@ def ask_model(purpose: str, instructions: str, data: str, schema: Json, origin: 
     with model_lock():
         health = Health.of(target)
         spent = spent_today()
-        tokens = _tokens_in(instructions + prompt) + CALL_OVERHEAD_TOKENS
+        tokens = tokens_in(instructions + prompt) + CALL_OVERHEAD_TOKENS
         is_over = spent["tokens"] + tokens > setting("distill.daily_tokens")
         if is_over or spent["calls"] >= setting("distill.daily_calls"):
             raise CapReached("the daily cap on model calls or tokens is reached; the work waits until tomorrow (UTC)")
         call = {"call": os.urandom(6).hex(), "purpose": purpose, "host": target}
         write_ledger("model", **call, tokens=tokens)
         try:
-            reply = _call_model(target, instructions, prompt, schema, origin, health.plain)
+            reply = _call_model(target, instructions, prompt, schema, origin, health.plain, mid)
             tokens = reply.tokens or tokens
             answer = parse_answer(reply.text, schema)
         except Failure as error:
             write_ledger("model_done", **call, tokens=tokens, ok=False)
             health.after(describe(error)).save(target)
             raise Failure(f"the model call through {target} failed: {describe(error)}") from None
-        tokens = reply.tokens or _tokens_in(instructions + prompt + reply.text)
+        tokens = reply.tokens or tokens_in(instructions + prompt + reply.text)
         write_ledger("model_done", **call, tokens=tokens, cost=reply.cost, ok=True)
         health.after("").save(target)
     return answer
 
 
-def _tokens_in(text: str) -> int:
+def tokens_in(text: str) -> int:
     return len(as_bytes(text)) // BYTES_PER_TOKEN
 
 
@@ -3680,7 +4956,7 @@ def parse_answer(text: str, schema: Json) -> Json:
 
 
 def _call_model(
-    target: str, instructions: str, prompt: str, schema: Json, session: Session | None, plain: bool
+    target: str, instructions: str, prompt: str, schema: Json, session: Session | None, plain: bool, mid: bool
 ) -> Reply:
     folder = model_folder()
     host = HOSTS.get(target, OTHER_HOST)
@@ -3692,7 +4968,7 @@ def _call_model(
         own = (
             session if session and session.host == target else Session()
         )  # another host's provider means nothing to it
-        call = host.model_call(prompt, json.dumps(schema), own, plain)
+        call = host.model_call(prompt, json.dumps(schema), own, plain, mid)
     env = {**call.env, RECURSION_GUARD: "1", "PWD": folder}
     env.update({f"{name.upper()}_PROJECT_DIR": "" for name in HOSTS})  # or it would load that project's settings
     try:
@@ -3803,7 +5079,9 @@ class Store:
     def stands_on(self, entry: str) -> bool:
         """Whether what was drawn from a cited entry still stands: not forgotten, superseded, edited or disputed."""
         lessons = self.drawn_from(entry, self.shelves)
-        return bool(lessons) and all(x.state == "active" and not x.edited and not x.conflicts for x in lessons)
+        return bool(lessons) and all(
+            lesson.state in ("active", CANDIDATE) and not lesson.edited and not lesson.conflicts for lesson in lessons
+        )
 
     def twin(self, lesson: Lesson) -> Lesson | None:
         """The lesson with just the same text in the same scope."""
@@ -3824,8 +5102,9 @@ class Store:
         return [newer for newer in found if newer.id != lesson.id and (newer.is_own or not lesson.is_own)]
 
     def successors(self, lesson: Lesson, shelves: Sequence[Shelf] | None = None) -> list[Lesson]:
-        """The replacements that count: archiving one withdraws its claim."""
-        return [newer for newer in self.replacements(lesson, shelves) if newer.state != "archived"]
+        """The replacements that count: one that is archived, expired or a candidate makes no claim."""
+        found = self.replacements(lesson, shelves)
+        return [newer for newer in found if newer.state in ("active", "superseded") and not newer.is_expired]
 
     def rivals(self, lesson: Lesson) -> list[Lesson]:
         """The active lessons with which this one is in an unresolved conflict."""
@@ -3848,7 +5127,7 @@ class Store:
             queries.append(" ".join(name for name in alternative_names() if not stance.options.isdisjoint(terms(name))))
         hits = []
         for query in queries:
-            hits += [hit for hit, _ in self.index.ranked(self.trusted, query, _NEIGHBOURS, QUICK, states=STATES)]
+            hits += [hit for hit, _ in self.index.ranked(self.trusted, query, _NEIGHBOURS, QUICK, states=ALL_STATES)]
         found = {other.path: other for other in lessons_in(hits) if other.path != lesson.path}
         return sorted(found.values(), key=lambda other: (other.state != "active", not other.is_own))
 
@@ -3896,7 +5175,7 @@ class Store:
                 remove_file(tombstone(lesson.id))
                 return self.settle(self.write(with_file_states(lesson, self.project))), True
             remove_file(twin.path + RETRACTED)
-            changes = {**self.merged(twin, lesson), "state": "active", "expires": lesson.expires}
+            changes = {**self.merged(twin, lesson), "state": "active", "expires": lesson.expires, "doubt": ""}
             if lesson.kind != Lesson.kind:
                 changes["kind"] = lesson.kind
             if lesson.actor == "human":
@@ -3944,9 +5223,11 @@ class Store:
         cited = {(old.entry, old.quote) for old in known.evidence}
         fresh = [new for new in lesson.evidence if (new.entry, new.quote) not in cited]
         evidence = sorted([*known.evidence, *fresh], key=lambda item: item.at)
-        while len(evidence) > MAX_EVIDENCE:
-            del evidence[1]  # the first and the latest stay
-        changes["evidence"] = tuple(evidence)
+        changes["evidence"] = fewer_quotes(evidence)
+        counted = extended((session_mark(old.session) for old in known.evidence if old.session), known.seen_in)
+        changes["seen_in"] = extended(counted, lesson.seen_in)
+        changes["sessions"] = max(known.sessions + len(set(lesson.seen_in).difference(counted)), lesson.sessions)
+        changes["forms"] = unique(known.forms + lesson.forms)[-MAX_FORMS:]
         changes["file_states"] = with_file_states(known.but(files=changes["files"]), self.project).file_states
         changes["created"] = min(known.created, lesson.created)
         changes["updated"] = max(known.updated, lesson.updated)
@@ -3957,6 +5238,8 @@ class Store:
 
     def settle(self, lesson: Lesson) -> Lesson:
         """Decide between a lesson and those that it contradicts. What was said last wins, whichever was read first."""
+        if lesson.state == CANDIDATE:
+            return lesson
         for older in self.with_ids(lesson.supersedes):
             clock_was_ahead = lesson.updated <= now() < older.updated
             if older.path != lesson.path and (older.updated <= lesson.updated or clock_was_ahead):
@@ -3966,7 +5249,7 @@ class Store:
         for other in self.neighbours(lesson):
             said_last = lesson.updated >= other.updated
             clash = conflict(older=other, newer=lesson) if said_last else conflict(older=lesson, newer=other)
-            if not clash or other.state == "archived":
+            if not clash or other.state in ("archived", CANDIDATE) or other.doubt:
                 continue
             if clash == "certain" and said_last:
                 lesson = self._supersede(newer=lesson, older=other)
@@ -3985,11 +5268,11 @@ class Store:
                     self.settle(ours)
 
     def _supersede(self, newer: Lesson, older: Lesson) -> Lesson:
-        """Returns the newer. A narrower lesson only hides a wider one where it applies, and leaves its state alone."""
+        """Returns the newer. A narrower or a passing lesson only hides the older one, where and while it holds."""
         if set(older.ids).isdisjoint(newer.supersedes):
             newer = self.change(newer, supersedes=extended(newer.supersedes, [older.id]))
         if older.is_own:
-            ends = older.state == "active" and newer.scope in (older.scope, "personal")
+            ends = older.state == "active" and newer.scope in (older.scope, "personal") and not newer.expires
             remaining = tuple(known for known in older.supersedes if known not in newer.ids)
             if ends or remaining != older.supersedes:
                 self.change(older, state="superseded" if ends else older.state, supersedes=remaining)
@@ -4275,6 +5558,11 @@ def extended(values: Iterable[str], more: Iterable[str]) -> tuple[str, ...]:
     return unique([*values, *more])[-MAX_LIST:]
 
 
+def fewer_quotes(evidence: Sequence[Evidence]) -> tuple[Evidence, ...]:
+    """As much evidence as a lesson keeps: the first, and the latest."""
+    return (*evidence[:1], *evidence[1:][-(MAX_EVIDENCE - 1) :])
+
+
 def lesson_from(given: Mapping[str, Any]) -> Lesson:
     """A checked and scrubbed lesson, with its id. Every lesson comes through here, whatever wrote its fields."""
     named = {str(name).strip().lower(): value for name, value in given.items() if value not in (None, "", [], ())}
@@ -4294,6 +5582,9 @@ def lesson_from(given: Mapping[str, Any]) -> Lesson:
         raise Refusal(_TOO_LONG)
     created = fields.get("created") or fields.get("updated") or now()
     fields.update(id=f"blake3:{blake3(hashed)}", title=title, body=body, created=created)
+    quoted = {evidence.session for evidence in fields.get("evidence", ()) if evidence.session}
+    if sessions := max(fields.get("sessions", 0), len(fields.get("seen_in", ())), len(quoted)):
+        fields["sessions"] = sessions
     return Lesson(**{"updated": created, **fields})
 
 
@@ -4304,7 +5595,7 @@ def _first_sentence(body: str) -> str:
 def _lesson_field(name: str, value: Any) -> Any:
     """A field's value, checked by the type of its default."""
     default = getattr(Lesson, name, "")
-    if choices := {"kind": KINDS, "scope": SCOPES, "state": STATES}.get(name):
+    if choices := {"kind": KINDS, "scope": SCOPES, "state": ALL_STATES}.get(name):
         return as_choice(value, name, choices)
     if name in ("created", "updated", "expires", "retired"):
         try:
@@ -4607,8 +5898,11 @@ class Host:
         values = [name if "KEY" in name else os.environ[name] for name in self.route_variables if os.environ.get(name)]
         return checksum(" ".join(values)) if values else ""
 
-    def model_call(self, prompt: str, schema: str, session: Session, plain: bool) -> ModelCall:
-        """How to ask the host's model about a session. `plain` leaves out options that a newer host has rejected."""
+    def model_call(self, prompt: str, schema: str, session: Session, plain: bool, mid: bool) -> ModelCall:
+        """How to ask the host's small model about a session, or its `mid`-sized one.
+
+        `plain` leaves out options that a newer host has rejected.
+        """
         raise Failure("a session of another agent has no host to go to; set distill.command or distill.host")
 
     def reply(self, ran: Ran) -> Reply:
@@ -4712,6 +6006,13 @@ class SettingsHost(Host):
         return SettingsFile(path, self.allows_comments).value("disableAllHooks") is True
 
 
+def _answers_in(output: str) -> list[str]:
+    """The answers in a question's result, where that is JSON. One that was cancelled is not."""
+    with suppress(*SHAPE_ERRORS):
+        return [text.removeprefix("user_note: ") for text in texts_in(json.loads(output)["answers"])]
+    return []
+
+
 def _shell_line(arguments: Json) -> str:
     command = arguments.get("command") or arguments.get("cmd") or ""
     if not isinstance(command, list):
@@ -4726,7 +6027,7 @@ class Claude(SettingsHost):
     title = "Claude Code"
     shell_variables = ("CLAUDECODE",)
     relocated_by = "CLAUDE_CONFIG_DIR"
-    transcripts = ("projects/*/*.jsonl", "projects/*/*/subagents/*.jsonl")
+    transcripts = ("projects/*/*.jsonl", "projects/*/*/subagents/*.jsonl", "projects/*/*/subagents/*/**/agent-*.jsonl")
     instructions_file = "CLAUDE.md"
     skills_folder = ".claude/skills"
     subfolder_instructions = ".claude/rules/memory.md"
@@ -4748,6 +6049,7 @@ class Claude(SettingsHost):
         "CLAUDE_CODE_USE_FOUNDRY", "CLAUDE_CONFIG_DIR",
     )  # fmt: skip
     login = "claude /login"
+    SDKS = ("sdk-py", "sdk-ts")  # but not `sdk-cli`, which is `claude -p`
     REJECTABLE = ("ExitPlanMode", "AskUserQuestion", "Read", "WebSearch")  # besides commands and edits
     NOT_TYPED = ("<command-", "<local-command-", "<bash-", "<task-notification>", "<system-reminder>", "[Request inter")
 
@@ -4769,7 +6071,9 @@ class Claude(SettingsHost):
         key = str(line.get("uuid", ""))
         session = reader.session
         if kind == "attachment":
-            yield from self._typed_meanwhile(line["attachment"], key, reader)
+            yield from self._attached(line["attachment"], key, reader)
+        elif kind == "queue-operation":
+            yield from self._queued(line, reader)
         if kind not in ("user", "assistant") or line.get("isApiErrorMessage"):
             return
         if not session.id:
@@ -4784,32 +6088,68 @@ class Claude(SettingsHost):
             yield from (self._call(block, reader) for block in blocks if block.get("type") == "tool_use")
         elif results := [block for block in blocks if block.get("type") == "tool_result"]:
             for block in results:
-                yield from self._result(block, reader)
+                yield from self._result(block, line.get("toolUseResult"), reader)
         elif not any(map(line.get, ("isMeta", "isCompactSummary", "isSidechain"))):
-            text = text_of(content).lstrip()
-            if text.startswith("<command-"):
-                arguments = text.partition("<command-args>")[2].partition("</command-args>")[0]
-                yield from reader.person(arguments, key, aside=True)
-            elif line.get("promptSource") != "system" and not text.startswith(self.NOT_TYPED):
-                yield from reader.person(text, key)
+            yield from self._prompt(text_of(content).lstrip(), key, line, reader)
 
-    def _typed_meanwhile(self, attachment: Json, key: str, reader: Reader) -> Iterator[Entry]:
-        """What the person typed while the agent worked."""
+    def _prompt(self, text: str, key: str, line: Json, reader: Reader) -> Iterator[Entry]:
+        session = reader.session
+        if text.startswith("<command-"):
+            arguments = text.partition("<command-args>")[2].partition("</command-args>")[0]
+            yield from reader.person(arguments, key, aside=True)
+        if line.get("promptSource") == "system" or text.startswith(self.NOT_TYPED):
+            return
+        if text.startswith("<system_instruction>"):  # an app such as Conductor, with a person before it
+            session.mode = "app"
+        session.is_automated = line.get("entrypoint") in self.SDKS and session.mode != "app"
+        if queued := reader.pending.get("queued"):
+            reader.pending["queued"] = [waiting for waiting in queued if waiting[:80] not in text]
+        # A prompt with the parent of an earlier one takes that one's place. Only the first has no parent.
+        is_placed = line.get("parentUuid") or ("parentUuid" in line and len(session.prompts) <= 1)
+        reader.mark = checksum(str(line["parentUuid"])) if is_placed else ""
+        yield from reader.rewind(reader.mark)
+        yield from reader.person(text, key)
+
+    def _queued(self, line: Json, reader: Reader) -> Iterator[Entry]:
+        """A message typed while the agent works is queued. It becomes a prompt, or is `remove`d into the running turn."""
+        queued = reader.pending.pop("queued", [])
+        text = text_of(line.get("content")).strip()
+        if line["operation"] == "enqueue" and text and not text.startswith(("<", "/", "{")):
+            queued.append(clip_middle(scrub(text), TEXT_LIMITS["person"]))
+        elif line["operation"] == "remove":
+            for number, message in enumerate(queued):
+                yield from self._typed_meanwhile(message, f"queued {number}", reader)
+        if queued and line["operation"] in ("enqueue", "dequeue"):
+            reader.pending["queued"] = queued[-MAX_REWIND:]
+
+    def _attached(self, attachment: Json, key: str, reader: Reader) -> Iterator[Entry]:
         if attachment.get("type") == "queued_command" and attachment.get("commandMode", "prompt") == "prompt":
-            text = text_of(attachment.get("prompt"))
+            text = text_of(attachment.get("prompt")).strip()
             if not text.startswith("<"):
-                yield from reader.person(text, key, aside=True)
+                yield from self._typed_meanwhile(text, key, reader)
+
+    def _typed_meanwhile(self, text: str, key: str, reader: Reader) -> Iterator[Entry]:
+        """The queue and an attachment may both tell of one message, in either order."""
+        told = f"told {checksum(scrub(text)[:200])}"
+        if reader.pending.pop(told, None) is None:
+            reader.pending[told] = []
+            yield from reader.person(text, key, aside=True)
 
     def _call(self, block: Json, reader: Reader) -> Entry:
         if block["name"] in self.REJECTABLE:
             reader.pending[block["id"]] = ["result", ""]
+        if block["name"] == "AskUserQuestion":
+            reader.question(block["id"], block.get("input"))
         return reader.call(block["id"], self.action(block["name"], block.get("input")))
 
-    def _result(self, block: Json, reader: Reader) -> Iterator[Entry]:
+    def _result(self, block: Json, details: object, reader: Reader) -> Iterator[Entry]:
         key = block["tool_use_id"]
         output = text_of(block.get("content"))
         if not block.get("is_error"):
             yield reader.result(key, 0, output)
+            if f"?{key}" in reader.pending:
+                listed = texts_in(details.get("answers")) if isinstance(details, dict) else []
+                yield from reader.answers(key, listed or re.findall(r'(?s)"="(.*?)"(?:, "|\.(?: |$))', output))
         elif key in reader.pending and output.startswith("The user doesn't want to"):
             # Only as the opening, and only of the host's own tools: what any other returns can say anything.
             del reader.pending[key]
@@ -4821,10 +6161,10 @@ class Claude(SettingsHost):
         else:
             yield reader.result(key, 1, output)
 
-    def model_call(self, prompt: str, schema: str, session: Session, plain: bool) -> ModelCall:
+    def model_call(self, prompt: str, schema: str, session: Session, plain: bool, mid: bool) -> ModelCall:
         argv = ["claude", "-p", "--tools", "", "--strict-mcp-config", "--no-session-persistence"]
         argv += ["--system-prompt-file", "system.md", "--output-format", "json"]
-        argv += ["--model", setting("distill.model") or "haiku"]
+        argv += ["--model", setting("distill.model") or ("sonnet" if mid else "haiku")]
         if plain:
             argv += ["--settings", '{"disableAllHooks":true}']
         else:
@@ -4891,6 +6231,8 @@ class Codex(SettingsHost):
             yield from self._item(payload["item"], reader)
         elif kind == "event_msg" and payload.get("type") == "user_message":
             yield from reader.person(payload["message"])
+        elif kind == "event_msg" and payload.get("type") == "thread_rolled_back":
+            yield from reader.rewind(turns=int(payload["num_turns"]))
         elif kind == "event_msg" and payload.get("type") == "agent_message":
             yield Entry("agent", text_of(payload["message"]))
 
@@ -4901,6 +6243,7 @@ class Codex(SettingsHost):
             session.agent = str(meta["id"])
         for mark in remote_marks(str((meta.get("git") or {}).get("repository_url"))):  # which holds no password
             session.remote = mark.replace("remote:", "https://")
+        session.is_automated = "sdk" in str(meta.get("originator")) or meta.get("thread_source") == "automation"
         session.provider = str(meta.get("model_provider") or "")
         session.first_ordinal = int(meta.get("subagent_history_start_ordinal") or 0)
         session.mode = "items" if meta.get("history_mode") == "paginated" else ""
@@ -4931,8 +6274,12 @@ class Codex(SettingsHost):
             with suppress(ValueError):
                 arguments = json.loads(payload.get("arguments") or "")
             yield reader.call(key, self.action(tool, arguments))
+            if tool == "request_user_input":
+                reader.question(key, arguments)
             if tool == "write_stdin" and (running := reader.pending.get(f"#{arguments.get('session_id')}")):
                 reader.pending[key] = running
+        elif kind.endswith("_call_output") and f"?{key}" in reader.pending:
+            yield from reader.answers(key, _answers_in(text_of(payload.get("output"))))
         elif kind.endswith("_call_output"):
             yield from self._output(key, text_of(payload.get("output")), reader)
 
@@ -4956,7 +6303,7 @@ class Codex(SettingsHost):
         elif key in pending and pending[key][0] == "edit":
             yield reader.result(key, 0, "")
 
-    def model_call(self, prompt: str, schema: str, session: Session, plain: bool) -> ModelCall:
+    def model_call(self, prompt: str, schema: str, session: Session, plain: bool, mid: bool) -> ModelCall:
         argv = ["codex", "exec", "--json", "--ephemeral", "--skip-git-repo-check", "-s", "read-only"]
         disabled = ["hooks", "shell_tool"]  # even when plain: the model reads text that anyone may have written
         options = [f"model_instructions_file={json.dumps(model_folder('system.md'), ensure_ascii=False)}"]
@@ -4965,7 +6312,7 @@ class Codex(SettingsHost):
         config = read_optional(self.folder("config.toml"))
         if session.provider in ("", "openai") and not re.search(r"model_provider|base_url", config):
             argv.append("--ignore-user-config")
-            model = "" if plain else self.SMALL_MODEL
+            model = "" if plain or mid else self.SMALL_MODEL  # its default is its mid-sized one
         else:  # a custom provider is defined in the person's config, so that stays and its MCP servers are turned off
             servers = unique(re.findall(r"""(?m)^\[?mcp_servers\.["']?([\w-]+)""", config))
             options += [f"mcp_servers.{server}.enabled=false" for server in servers]
@@ -5047,6 +6394,8 @@ class Gemini(SettingsHost):
         session = reader.session
         if "projectHash" in line:
             self._begin(line, reader.path, session)
+        elif "$rewindTo" in line:
+            yield from reader.rewind(checksum(str(line["$rewindTo"])))
         elif "$patch" in line or "$set" in line:
             session.mode = ""
         elif session.mode == "compressing":
@@ -5055,7 +6404,9 @@ class Gemini(SettingsHost):
             text = without_tags(text_of(line["content"]), "hook_context")
             session.mode = "compressing" if text.startswith("<state_snapshot>") else ""
             if not text.startswith(self.NOT_TYPED):
-                yield from reader.person(text.partition("--- Content from referenced files ---")[0], key)
+                reader.mark = checksum(key)
+                own = text_of(line.get("displayContent")) or text  # `content` may be a custom command's template
+                yield from reader.person(own.partition("--- Content from referenced files ---")[0], key)
         elif kind == "gemini":
             session.model = str(line.get("model") or session.model)
             yield Entry("agent", text_of(line.get("content")), key=key)
@@ -5086,15 +6437,18 @@ class Gemini(SettingsHost):
             text = "\n".join(text_of(response.get("output") or response.get("error")) for response in responses)
             status, output = self.outcome(text) if call["name"] in self.shell_tools else (0, text)
             yield reader.result(key, status or int(call["status"] == "error"), output)
+            if call["name"] == "ask_user":
+                reader.question(key, call.get("args"))
+                yield from reader.answers(key, _answers_in(text))
 
-    def model_call(self, prompt: str, schema: str, session: Session, plain: bool) -> ModelCall:
+    def model_call(self, prompt: str, schema: str, session: Session, plain: bool, mid: bool) -> ModelCall:
         quiet = {
             "hooksConfig": {"enabled": False}, "tools": {"core": []}, "skills": {"enabled": False},
             "general": {"maxAttempts": 2}, "context": {"includeDirectoryTree": False}, "mcp": {"allowed": ["none"]},
         }  # fmt: skip
         write_json(model_folder(".gemini", "settings.json"), quiet, durable=False)
         write_file(model_folder(".env"), "", durable=False)  # ends Gemini's search of the folders above for keys
-        argv = ["gemini", "-m", setting("distill.model") or "flash-lite", "-o", "json"]
+        argv = ["gemini", "-m", setting("distill.model") or ("flash" if mid else "flash-lite"), "-o", "json"]
         if not plain:
             argv += ["-e", "none"]
         env = {"GEMINI_CLI_TRUST_WORKSPACE": "true", "GEMINI_SYSTEM_MD": model_folder("system.md")}
@@ -5356,7 +6710,7 @@ def _passages(path: str) -> Iterator[Hit]:
     session = journal_header(path).get("session")
     size = 0
     entries: list[Entry] = []
-    for entry, _ in read_journal(path):
+    for entry in as_said((entry for entry, _ in read_journal(path)), rewound_in(path)):
         if entry.role == "command" and is_exploring(entry.text):
             continue
         if entries and (entry.role == "progress" or size > PASSAGE_CHARS * (1 if entry.role == "person" else 2)):
@@ -5436,6 +6790,8 @@ def keys_of(hit: Hit) -> set[str]:
         *(f"file:{'*' if '*' in name else name.strip('/').rpartition('/')[2]}" for name in files),
         *(f"path:{name}" for name in files),
         *(f"error:{signature(error)}" for error in lesson.errors),
+        *(f"form:{form}" for form in lesson.forms),
+        *([f"kin:{kinship(lesson)}"] if kinship(lesson) else []),
         *(f"supersedes:{short_id(older)}" for older in lesson.supersedes),
         *(f"cites:{evidence.entry}" for evidence in lesson.evidence if evidence.entry),
     }
@@ -5451,25 +6807,28 @@ PAIR_WEIGHT = 0.15  # bonus for two neighbours in the query that are neighbours 
 NEAR_WEIGHT = 0.5  # of a word that only starts like the query's, such as `concat` and `concatenate`
 WINDOW_WEIGHT = 1.0  # of a passage's best two turns, against the whole passage
 CONFIDENCE_WEIGHT, FRESH_WEIGHT = 0.2, 0.04  # small, so that they only decide between items that match alike
-UNRANKED, ORDINARY, PREFERENCE, PINNED = range(4)  # ranks of the start block
+UNRANKED, ORDINARY, WALL, PREFERENCE, PINNED = range(5)  # ranks of the start block
 
 
 def rank_of(hit: Hit) -> int:
     """Where an item stands in the start block, which is asked no question."""
     if not (lesson := hit.lesson):
         return ORDINARY if hit.turns else UNRANKED
-    if lesson.state != "active":
+    if lesson.state != "active" or lesson.doubt:
         return UNRANKED
     if lesson.pinned:
         return PINNED
     if lesson.confidence < 0.5 or lesson.kind == "question" or lesson.scope == "pool":
         return UNRANKED
-    return PREFERENCE if lesson.kind == "preference" and lesson.is_own else ORDINARY
+    was_said = any(evidence.by == "person" for evidence in lesson.evidence)
+    if lesson.is_own and (lesson.kind == "preference" or was_said):
+        return PREFERENCE
+    return WALL if is_wall(lesson) else ORDINARY
 
 
 def strength(lesson: Lesson | None) -> float:
-    """A lesson's place within its rank. A month of age costs 0.05, yet time alone reorders nothing."""
-    return lesson.confidence + seconds(lesson.updated) / (600 * DAY) if lesson else 0
+    """A lesson's place within its rank. Sessions count most, and a month of age costs 0.05 of one."""
+    return max(lesson.sessions, 1) + lesson.confidence + seconds(lesson.updated) / (600 * DAY) if lesson else 0
 
 
 class Match(Record):
@@ -5556,7 +6915,7 @@ class Ranking:
 # ══ Index ═════════════════════════════════════════════════════════════════════════════════════════════════════════════
 
 
-INDEX_VERSION = 5  # raise it when the schema or the terms change: the index then rebuilds itself
+INDEX_VERSION = 6  # raise it when the schema or the terms change: the index then rebuilds itself
 _SCHEMA = f"""
     BEGIN IMMEDIATE;
     CREATE TABLE IF NOT EXISTS shelves (
@@ -6443,7 +7802,7 @@ def curate(store: Store, use_model: bool, dry_run: bool) -> list[Step]:
             rivals = store.rivals(lesson)
             pairs = ([lesson, rival] for rival in rivals if lesson.id < rival.id or not rival.is_own)
             steps += [Step("conflict", "only you can say which holds: `forget` the other", pair) for pair in pairs]
-            if _is_exempt(lesson) or not guarded.isdisjoint(lesson.ids):
+            if _is_exempt(lesson) or lesson.doubt or not guarded.isdisjoint(lesson.ids):
                 continue
             if reason := _reason_to_archive(lesson, cutoff, used):
                 steps.append(Step("archive", reason, [lesson if dry_run else store.archive(lesson)]))
@@ -6623,7 +7982,8 @@ def erase_session(store: Store, session: str) -> tuple[list[Lesson], list[str]]:
         if lesson.evidence and not remaining:
             alone.append(lesson)
         elif remaining != lesson.evidence:
-            store.change(lesson, evidence=remaining)
+            seen_in = tuple(mark for mark in lesson.seen_in if mark != session_mark(session))
+            store.change(lesson, evidence=remaining, seen_in=seen_in, sessions=lesson.sessions - 1)
     paths = [path for path, written in _journal_sessions().items() if written == session]
     prompts = (entry.text for path in paths for entry, _ in read_journal(path) if entry.role == "person")
     said = [text for text in prompts if len(text) >= 40][:500]  # a shorter one stands in other sessions too
@@ -6646,7 +8006,7 @@ def _journal_sessions() -> dict[str, str]:
 def _every_lesson(store: Store) -> list[Lesson]:
     """The person's own lessons in every project and state, and this repository's."""
     own = [shelf for shelf in shelves_of([store.project, *all_projects()], "lesson") if shelf.scope in OWN_SCOPES]
-    return store.index.lessons([*own, *lesson_shelves(store.project, ["team"])], STATES)
+    return store.index.lessons([*own, *lesson_shelves(store.project, ["team"])], ALL_STATES)
 
 
 def _remove_for_good(store: Store, lesson: Lesson) -> None:
@@ -6712,6 +8072,8 @@ _NUMBER = r"(?<![\w.])(?:\+\d{1,3}(?:[ .-]?\(?\d{2,4}\)?){3,5}|\(?\d{3}\)?[ .-]\
 
 def share(store: Store, lesson: Lesson) -> Lesson:
     """Move a lesson into the repository, without its quotes or anything else that is the person's alone."""
+    if lesson.doubt:
+        raise Refusal("this lesson waits for your review; `approve` it first")
     if not lesson.is_own or lesson.state != "active":
         raise Refusal(f"only an active lesson of your own can be shared; this is a {lesson.scope} one, {lesson.state}")
     if "private" in lesson.tags:
@@ -7321,6 +8683,113 @@ def _carry_out(write: Json, index: Index) -> None:
 # ══ Upgrade ═══════════════════════════════════════════════════════════════════════════════════════════════════════════
 
 
+def learn_again(project: Project, index: Index, tally: Tally) -> None:
+    """Once after an upgrade, let today's capture and rule pass read a project's past. No model is asked."""
+    marker = home("chores", f"learned-{CAPTURE_VERSION}-{LEARNERS['rules']}-{project.key}")
+    if os.path.exists(marker) or not project.is_on:
+        return
+    upgrade_bookkeeping(Deadline())
+    for bookmark in Bookmark.all():
+        if bookmark.project == project.key and bookmark.version < CAPTURE_VERSION:
+            with journals_locked(Deadline()):
+                _capture_again(Bookmark.of(bookmark.transcript), project)
+    _withhold_doubtful(Store(project, index))
+    for journal in outdated_journals(project):
+        with journals_locked(Deadline()):
+            rule_pass(journal, index, tally)
+    write_file(marker, "", durable=False)
+
+
+def _capture_again(bookmark: Bookmark, project: Project) -> None:
+    """Put into a journal what an earlier capture missed in its transcript. What was cut or erased from it stays out."""
+    journal = Journal.of(bookmark)
+    if os.path.isfile(journal.path) and bookmark.offset and bookmark.unread_bytes() >= 0:
+        session = Session()
+        found: list[Entry] = []
+        with suppress(Refusal, OSError):
+            for _, entries, offset in read_transcript(bookmark.transcript, session):
+                found += for_journal(entries, session, project)
+                if offset >= bookmark.offset:
+                    _mend_journal(bookmark, found)
+                    bookmark.session = session
+                    break
+    bookmark.but(version=CAPTURE_VERSION).save()
+
+
+def _mend_journal(bookmark: Bookmark, found: Sequence[Entry]) -> None:
+    journal = Journal.of(bookmark)
+    steps = list(read_journal(journal.path))
+    written = {entry.key: entry for entry, _ in steps}
+    places = {entry.key: place for place, entry in enumerate(found)}
+    if not steps or written.keys().isdisjoint(places):  # it is some other transcript by now
+        return
+    seen = Seen()
+    added: dict[str, list[Entry]] = {}  # by the key of the entry that they follow
+    previous = ""
+    for entry in found:
+        if entry.key in written:
+            previous = entry.key
+        elif previous and seen.is_new(entry):
+            added.setdefault(previous, []).append(entry)
+    text = render_front_matter(journal_header(journal.path), "")
+    parts = [as_bytes(text)]
+    ends = {0: 0}  # where each entry used to end, and where it does now
+    size = len(parts[0])
+    for entry, end in steps:
+        for mended in [
+            _mended(entry, found[places[entry.key]] if entry.key in places else None),
+            *added.get(entry.key, ()),
+        ]:
+            parts.append(as_bytes(render_entry(mended)))
+            size += len(parts[-1])
+        ends[end] = size
+    write_file(journal.path, b"".join(parts))
+    seen.save()
+    bookmark.journal_size = size
+    for learner in LEARNERS:
+        cursor = Cursor.of(journal, learner)
+        if cursor.offset:
+            moved = ends[max(end for end in ends if end <= cursor.offset + 1)]
+            version = 0 if learner == "rules" else cursor.version  # the rule pass has more to read there
+            write_json(cursor.path, cursor.but(offset=moved, version=version).fields(), durable=False)
+
+
+def _mended(written: Entry, found: Entry | None) -> Entry:
+    """An entry keeps its words, which may have been blanked. Whose they are, and its error, are as we see them now."""
+    if not found:
+        return written.but(role="relayed") if written.role == "person" and written.aside else written
+    is_blanked = ERASED in written.whole or "[]  " in written.whole
+    return written.but(role=found.role, error=written.error if is_blanked else found.error)
+
+
+def _withhold_doubtful(store: Store) -> None:
+    """Set aside what an earlier rule pass learned, today's would not, and the person has never touched."""
+    guarded = {guard.id for guard in read_guards()}
+    voted = {known for row in read_ledger("", ["credit"]) if row.get("outcome") == "up" for known in ids_in(row)}
+    for lesson in store.lessons(OWN_SCOPES):
+        is_touched = lesson.edited or lesson.pinned or lesson.retired or not (guarded | voted).isdisjoint(lesson.ids)
+        if lesson.origin != "rule" or lesson.seen_in or lesson.doubt or is_touched or not lesson.evidence:
+            continue
+        if not any(_would_learn(lesson, evidence, store.project) for evidence in lesson.evidence):
+            store.change(lesson, doubt="an earlier version learned it by a rule that proved unsound")
+            notify("withheld", "Some lessons of an earlier version are withheld. `list --state candidate` shows them.")
+
+
+def _would_learn(lesson: Lesson, evidence: Evidence, project: Project) -> bool:
+    """By the journal where it is still there, and otherwise by the quote alone."""
+    path = project.folder("journal", os.path.basename(evidence.journal))
+    written = [entry for entry, _ in read_journal(path)] if os.path.isfile(path) else []
+    place = next((place for place, entry in enumerate(written) if entry.key == evidence.entry), None)
+    if evidence.by == "person":
+        entries = [Entry("person", evidence.quote)] if place is None else as_said([written[place]], rewound_in(path))
+        rules = [rule for entry in entries if entry.role == "person" for rule in standing_rules(entry.text)]
+        is_loose = loosens_a_safeguard(lesson.body) and not is_stated_as_a_rule(evidence.quote)
+        return any(similarity(rule, evidence.quote) >= SAME_QUOTE for rule in rules) and not is_loose
+    failure = Entry("command", "".join(lesson.commands[:1]), exit=1, error=evidence.quote)
+    wall = wall_in(failure if place is None else written[place].but(error=evidence.quote))
+    return bool(wall and (place is None or find_cure(wall, written[place + 1 : place + 1 + FIX_WINDOW])))
+
+
 def upgrade_bookkeeping(deadline: Deadline) -> None:
     """Turn the four places in which release 0.1.0 kept how far learning had got into cursors. It may be interrupted."""
     if os.path.exists(home("cursors", "upgraded")):
@@ -7344,10 +8813,13 @@ def _carry_over(bookmark: Bookmark, saved: Json) -> None:
     tickets = [read_state(name + ending) for ending in (".json", "-end.json")]
     claims = [job.get("offset"), *(ticket.get("start") for ticket in tickets)]
     starts = [start for start in claims if isinstance(start, int)]
-    offsets = {"rules": bookmark.journal_size, "model": saved["distilled"], "history": min(starts, default=0)}
+    read = saved["distilled"] if isinstance(saved["distilled"], int) else 0
+    offsets = {"rules": bookmark.journal_size, "digest": read, "whole": read}
+    if min(starts, default=0) > read:
+        offsets["history"] = min(starts)
     for learner, offset in offsets.items():
         cursor = Cursor.of(Journal.of(bookmark), learner)
-        if isinstance(offset, int) and offset > cursor.offset:
+        if offset > cursor.offset:
             write_json(cursor.path, cursor.but(version=1, offset=offset).fields(), durable=False)
     if starts and not job and setting("distill.enabled"):  # or the ticket's part would be taken for history
         Job(bookmark.transcript, touched=time.time()).save()
@@ -7631,7 +9103,7 @@ def _our_handlers(group: object) -> list[int]:
 VENDORED = ".agents/memory"
 HOME_ENTRIES = (
     "backups bin cache chores config.json cursors errors.log errors.old.log forgotten guards.json install.json ledger"
-    " lessons model notices pack pool projects projects.json queue receipts state wiki locks format.json"
+    " lessons model notices pack pool projects projects.json queue receipts sightings state wiki locks format.json"
 ).split()
 _LAUNCHER = """\
 #!/bin/sh
@@ -8573,7 +10045,10 @@ def current_store() -> Store:
 
 
 def summary(lesson: Lesson) -> str:
-    state = "" if lesson.state == "active" else f" ({lesson.state})"
+    marks = [f"{lesson.sessions} sessions"] if lesson.sessions > 1 else []
+    if lesson.state != "active" or lesson.doubt:
+        marks.append("withheld" if lesson.state == "active" else lesson.state)
+    state = f" ({', '.join(marks)})" if marks else ""
     return f"{short_id(lesson.id)}  {lesson.kind:<10} {lesson.scope:<8} {clip(one_line(lesson.text[:400]), 100)}{state}"
 
 
@@ -8649,8 +10124,8 @@ def _caution(lesson: Lesson | None, project: Project) -> str:
     """A search shows what recall would withhold, and says why."""
     if not lesson:
         return ""
-    if lesson.is_expired:
-        return "expired"
+    if lesson.is_expired or lesson.doubt:
+        return "expired" if lesson.is_expired else "withheld for review"
     stale = staleness(lesson, project)
     return "its files are not in this checkout" if stale.are_all_gone else stale.note
 
@@ -8675,13 +10150,26 @@ def _recall(args: argparse.Namespace) -> Report | None:
     return _each_query(args, answer)
 
 
-@command("list", *_FILTERS, option("--state", "by default active", choices=(*STATES, "all"), default="active"))
+@command(
+    "list",
+    *_FILTERS,
+    option(
+        "--state",
+        "by default active; `candidate` is all that waits for your review",
+        choices=(*ALL_STATES, "all"),
+        default="active",
+    ),
+)
 def _list(args: argparse.Namespace) -> Report:
     """List lessons."""
     store = current_store()
     shelves = _chosen_shelves(args, store, "lesson")
     states = STATES if args.state == "all" else [args.state]
-    lessons = [lesson for lesson in store.index.lessons(shelves, states) if _passes(args, lesson)]
+    if args.state == CANDIDATE:
+        lessons = [lesson for lesson in store.index.lessons(shelves, ("active", CANDIDATE)) if lesson.doubt]
+    else:
+        lessons = store.index.lessons(shelves, states)
+    lessons = [lesson for lesson in lessons if _passes(args, lesson)]
     name_problems(store.index, shelves)
     elsewhere = not args.all_projects and any(project.key != store.project.key for project in all_projects())
     empty = "No lessons here; `list --all-projects` looks in the others." if elsewhere else "No lessons yet."
@@ -8717,6 +10205,8 @@ def _why(args: argparse.Namespace) -> Report:
         place = f", session {evidence.session[:8]}, {evidence.journal} ^{evidence.entry}" if evidence.entry else ""
         lines += ["", f'  "{evidence.quote}"', f"  {evidence.by}, {evidence.at[:10]}{place}"]
     lines += ["", f"Recalled {plural(uses.count('inject'), 'time')}; helped {lesson.helped}, failed {lesson.failed}."]
+    if lesson.doubt:
+        lines.append(f"It is not recalled, since {lesson.doubt}. `approve` or `forget` it.")
     if len(history) > 1:
         lines += ["", "History:", *(f"  {member.updated[:10]}  {summary(member)}" for member in history)]
     if lesson.state == "active":
@@ -8793,7 +10283,6 @@ def _status(args: argparse.Namespace) -> Report:
 
 
 MAX_IMPORT_BYTES = 200_000_000
-_PREFERENCE_OPENINGS = ("always ", "never ", "i prefer ", "from now on")
 _OUT_OF_REACH = "git history, the hosts' own transcripts, and copies that were exported or published"
 
 
@@ -8855,7 +10344,7 @@ def _typed_lesson(args: argparse.Namespace, store: Store) -> Lesson:
     files = [project.relative(os.path.abspath(path)) if os.path.lexists(path) else path for path in args.file or ()]
     fields = {
         "body": text, "title": args.title if text.strip() else "", "scope": args.scope, "files": files,
-        "kind": args.kind or ("preference" if text.lower().startswith(_PREFERENCE_OPENINGS) else "fact"),
+        "kind": args.kind or ("preference" if is_stated_as_a_rule(text.partition("\n")[0].partition(". ")[0]) else "fact"),
         "commands": args.command, "errors": args.error, "tags": args.tag, "hosts": args.host, "expires": args.expires,
         "supersedes": [_replaceable(store.lesson(known)).id for known in args.supersedes or ()], "origin": "remember",
     }  # fmt: skip
@@ -9005,6 +10494,17 @@ def _pin(args: argparse.Namespace) -> Report:
     return _reported("Unpinned" if args.off else "Pinned", store.change(lesson, pinned=not args.off))
 
 
+@command("approve", ID, YES)
+def _approve(args: argparse.Namespace) -> Report:
+    """Make a candidate, or a lesson that is withheld, a lesson that is recalled."""
+    store = current_store()
+    lesson = store.lesson(args.id)
+    if not lesson.doubt or not lesson.is_own:
+        raise Refusal(f"{short_id(lesson.id)} waits for no review; `list --state candidate` shows what does")
+    confirm(f"{clip(lesson.text, 300)}\nGive that to every agent from now on?", args.yes)
+    return _reported("Approved", restore(store, store.change(lesson, doubt="")))
+
+
 @command("share", ID)
 def _share(args: argparse.Namespace) -> Report:
     """Move a lesson into the repository's .memory/, for the team."""
@@ -9105,12 +10605,16 @@ def _erased(store: Store, session: str | None, lessons: Sequence[Lesson], holder
 def _restore(args: argparse.Namespace) -> Report:
     """Make an archived or superseded lesson active again."""
     store = current_store()
-    return _reported("Restored", restore(store, store.lesson(args.id)))
+    lesson = store.lesson(args.id)
+    if lesson.doubt and lesson.is_own:
+        raise Refusal(f"{short_id(lesson.id)} waits for the person's review, which `approve` gives")
+    return _reported("Restored", restore(store, lesson))
 
 
 # ══ Distill command ═══════════════════════════════════════════════════════════════════════════════════════════════════
 
 
+_RUNNING_AGENT = "the running agent"  # the account of whoever answers `--prompt`
 RECENT_DAYS = 3  # an older session is history, which gets the rule pass only unless asked
 
 
@@ -9124,9 +10628,9 @@ RECENT_DAYS = 3  # an older session is history, which gets the rule pass only un
     ),
     flag("--all", "every host's history, and this repository's git log"),
     flag("--no-model", "the rule pass only"),
-    flag("--history", "let the model read old sessions too, within the daily cap"),
+    flag("--history", "let a model read digests of all old sessions too, within the daily cap"),
     DRY_RUN,
-    flag("--prompt", "print the model's prompt for the next waiting session, for you to answer"),
+    flag("--prompt", "print the model's prompt for the next waiting session, or with --history the next digest"),
     option("--answer", "check and save an answer to that prompt; `-` reads stdin", metavar="FILE"),
 )
 def _distill(args: argparse.Namespace) -> Report:
@@ -9136,13 +10640,20 @@ def _distill(args: argparse.Namespace) -> Report:
     reading = Reading(args.dry_run, is_asked=bool(args.transcripts or args.all or args.history))
     are_named = bool(args.transcripts)
     if are_named or not args.answer:
-        reading.read(args.transcripts, args.all)
+        reading.read(args.transcripts, args.all or (args.history and not are_named))
     if are_named and not reading.bookmarks:
         raise Refusal(next(iter(reading.problems.values())))
     use_model = not (args.no_model or args.dry_run)
-    if use_model:
-        since = "" if are_named or args.history else now(time.time() - RECENT_DAYS * DAY)
-        _queue(reading.bookmarks, since, are_named)
+    has_backlog = args.history and not are_named
+    if has_backlog and args.prompt:
+        return _give_digest(reading.index)
+    if has_backlog and args.dry_run:
+        return _backlog_estimate(reading)
+    if use_model and has_backlog and not args.answer:
+        _queue(list(Bookmark.all()), "", "history")  # also the sessions whose transcripts are gone
+    elif use_model:
+        since = "" if are_named else now(time.time() - RECENT_DAYS * DAY)
+        _queue(reading.bookmarks, since, "named" if are_named else "new")
     read = {bookmark.transcript for bookmark in reading.bookmarks}
     jobs = [job for job in queued_jobs() if not are_named or job.transcript in read]
     failures = []
@@ -9171,6 +10682,8 @@ class Reading:
         self.capture = Capture(self.tally, is_asked)
         self.bookmarks: list[Bookmark] = []
         self.problems: dict[str, str] = {}  # the transcripts that could not be read, each with the reason
+        self.unwritten: dict[str, list[Entry]] = {}  # the prompts that a dry run has not journalled, by transcript
+        self.projects: dict[str, Project] = {}  # and their projects, which it has not registered
         if not dry_run and os.path.isdir(home("receipts")):
             upgrade_bookkeeping(Deadline())
 
@@ -9180,6 +10693,8 @@ class Reading:
         cutoff = "" if everything else max(now(time.time() - RECENT_DAYS * DAY), self.capture.since)
         hosts = HOSTS.values() if everything or not named else ()
         found = [path for host in hosts for path in host.history() if now(os.path.getmtime(path)) >= cutoff]
+        for known in all_projects() if not self.dry_run else ():
+            learn_again(known, self.index, self.tally)
         for path in _with_progress([*named, *found]):
             try:
                 self.bookmarks.append(self._take(path, project if path in named else None))
@@ -9199,6 +10714,9 @@ class Reading:
         bookmark = Bookmark.of(path)
         for batch in self.capture.preview(bookmark, fallback):
             if batch.project and batch.entries:
+                said = [entry for entry in batch.entries if entry.role == "person"]
+                self.unwritten.setdefault(bookmark.transcript, []).extend(said)
+                self.projects[batch.project.key] = batch.project
                 preview_rule_pass(batch.entries, bookmark, Store(batch.project, self.index), self.tally)
         return bookmark
 
@@ -9210,7 +10728,9 @@ class Reading:
             sentences = [f"Read {plural(tally.sessions, 'session')}: {steps}, {tally.failed_tool_calls:,} failed."]
         if tally.skipped_lines:
             sentences.append(f"Skipped {plural(tally.skipped_lines, 'line')} that could not be read.")
-        others = "".join(f", {name} {count}" for name in ("reinforced", "rejected") if (count := getattr(tally, name)))
+        others = "".join(
+            f", {name} {count}" for name in ("reinforced", "retracted", "rejected") if (count := getattr(tally, name))
+        )
         sentences.append(f"{'Would learn' if self.dry_run else 'Learned'} {plural(tally.learned, 'lesson')}{others}.")
         return "\n".join([" ".join(sentences), *(f"  {summary(lesson)}" for lesson in tally.lessons[-10:])])
 
@@ -9224,7 +10744,7 @@ def _with_progress(paths: Sequence[str]) -> Iterator[str]:
             print(f"\r[{bar:<30}] {done}/{len(paths)} sessions", end=end, file=sys.stderr, flush=True)
 
 
-def _queue(bookmarks: Sequence[Bookmark], since: str, are_named: bool) -> None:
+def _queue(bookmarks: Sequence[Bookmark], since: str, reading: str) -> None:
     """Queue the sessions that were active since some time, the latest last: that is the one served first.
 
     One that is named, or whose provider is not known, goes to the provider that this environment gives its host.
@@ -9236,9 +10756,41 @@ def _queue(bookmarks: Sequence[Bookmark], since: str, are_named: bool) -> None:
     for bookmark in sorted(bookmarks, key=lambda bookmark: last_active[bookmark.transcript]):
         if bookmark.journal and last_active[bookmark.transcript] >= since:
             route = known_route(bookmark)
-            if are_named or route == UNKNOWN_ROUTE:
+            if reading == "named" or route == UNKNOWN_ROUTE:
                 route = HOSTS.get(bookmark.session.host, OTHER_HOST).route()
-            queue_with_history(bookmark, route)
+            queue_with_history(bookmark, route, reading)
+
+
+def _unread_by_account(bookmarks: Iterable[Bookmark]) -> dict[tuple[str, str], list[Bookmark]]:
+    """The sessions that a digest could hold, oldest first, by project and account."""
+    groups: dict[tuple[str, str], list[Bookmark]] = {}
+    for bookmark in sorted(bookmarks, key=lambda bookmark: bookmark.journal):
+        if bookmark.project and not bookmark.session.agent:
+            route = known_route(bookmark).replace(UNKNOWN_ROUTE, HOSTS.get(bookmark.session.host, OTHER_HOST).route())
+            groups.setdefault((bookmark.project, account_of(bookmark.session, route)), []).append(bookmark)
+    return groups
+
+
+def _backlog_estimate(reading: Reading) -> Report:
+    """The calls and tokens that `--history` would take. Later digests also show the lessons of earlier ones."""
+    projects = {**reading.projects, **{project.key: project for project in all_projects()}}
+    bookmarks = {bookmark.transcript: bookmark for bookmark in [*Bookmark.all(), *reading.bookmarks]}
+    costs = []
+    for (key, account), group in _unread_by_account(bookmarks.values()).items():
+        if key not in projects or not projects[key].is_on:
+            continue
+        digests = [Digest(Store(projects[key], reading.index), account)]
+        for bookmark in group:
+            journal = Journal.of(bookmark)
+            steps = read_journal(journal.path, unread_from(journal)) if os.path.isfile(journal.path) else ()
+            entries = [entry for entry, _ in steps if entry.role == "person"]
+            entries += reading.unwritten.get(bookmark.transcript, ())
+            while entries := entries[digests[-1].add_entries(entries, journal) :]:
+                digests.append(Digest(digests[0].store, account))
+        costs += [digest_tokens(digest) for digest in digests if digest.is_worth_a_call]
+    data = {**reading.tally.as_json(), "backlog": len(queued_jobs()), "unreadable": reading.problems}
+    estimate = f"A model would read the backlog in {plural(len(costs), 'call')} and about {sum(costs):,} tokens."
+    return Report({**data, "calls": len(costs), "tokens": sum(costs)}, f"{reading.text()}\n{estimate}")
 
 
 # With `--prompt` and `--answer` the running agent plays the model, and its answer gets the same checks.
@@ -9253,7 +10805,7 @@ def _waiting_chunk(jobs: Sequence[Job], are_named: bool, index: Index) -> Chunk 
             return chunk
     bookmarks = (bookmark for bookmark in Bookmark.all() if bookmark.project == key)
     for bookmark in sorted(bookmarks, key=lambda bookmark: bookmark.journal, reverse=True):
-        start = Cursor.of(Journal.of(bookmark), "model").start
+        start = Cursor.of(Journal.of(bookmark), "whole").start
         if start < bookmark.journal_size:
             chunk = Chunk(Job(bookmark.transcript, bookmark.route, due=True), index, start)
             if chunk.is_worth_a_call:
@@ -9270,9 +10822,38 @@ def _give_prompt(jobs: Sequence[Job], are_named: bool, index: Index) -> Report:
     return Report({"prompt": prompt, "session": chunk.journal.session.id}, prompt)
 
 
+def _give_digest(index: Index) -> Report:
+    """The next digest of this project's backlog. Nothing is queued, so no other model reads it."""
+    project = find_project()
+    bookmarks = [bookmark for bookmark in Bookmark.all() if bookmark.project == project.key and project.is_on]
+    for group in _unread_by_account(bookmarks).values():
+        digest = Digest(Store(project, index), _RUNNING_AGENT)
+        for bookmark in group:
+            start = unread_from(Journal.of(bookmark))
+            if start < bookmark.journal_size and not digest.add(bookmark, start):
+                break
+        if digest.is_worth_a_call:
+            stretches = [stretch.fields() for stretch in digest.stretches]
+            write_json(project.folder("prompted.json"), {"stretches": stretches}, durable=False)
+            prompt = f"{DIGEST_INSTRUCTIONS}\n\n{model_prompt(digest.data(), DIGEST_SCHEMA)}"
+            return Report({"prompt": prompt, "sessions": len(stretches)}, prompt)
+    return Report({"prompt": None}, "No digest waits for a model.")
+
+
+def _prompted_digest(index: Index) -> Digest | None:
+    saved = read_state(find_project().folder("prompted.json")).get("stretches")
+    if not isinstance(saved, list):
+        return None
+    digest = Digest(Store(find_project(), index), _RUNNING_AGENT)
+    for stretch in filter(None, map(Stretch.restored, saved)):
+        digest.add(Bookmark.of(stretch.transcript), max(stretch.start, 0), stretch.end)
+    return digest
+
+
 def _take_answer(path: str, jobs: Sequence[Job], are_named: bool, reading: Reading) -> None:
-    """The answer is for the chunk that was last prompted, as it was then: the session may have gone on since."""
-    chunk = _prompted_chunk(reading.index) or _waiting_chunk(jobs, are_named, reading.index)
+    """The answer is for the digest or chunk that was last prompted, as it was then: a session may have gone on."""
+    index = reading.index
+    chunk = _prompted_digest(index) or _prompted_chunk(index) or _waiting_chunk(jobs, are_named, index)
     if not chunk or not chunk.is_worth_a_call:
         raise Refusal("no session waits for an answer; run `distill --prompt` first")
     answered = parse_answer(read_text(path), DISTILL_SCHEMA)["lessons"]
@@ -9775,7 +11356,7 @@ SETTINGS = {
     "distill.enabled": Setting(True, "let a model read new sessions for lessons that the rules miss"),
     "distill.command": Setting("", "a program to use as the model: the prompt on stdin, the answer on stdout"),
     "distill.host": Setting("", "send all model work to this host, rather than each session to its own", choices=HOSTS),
-    "distill.model": Setting("", "the model to ask for, rather than the host's small one"),
+    "distill.model": Setting("", "the model to ask for, rather than the host's mid-sized or small one"),
     "distill.turns": Setting(8, "prompts in a running session between two model passes"),
     "distill.timeout": Setting(180.0, "seconds before a model call is ended", most=DAY),
     "distill.daily_calls": Setting(20, "most model calls in a day (UTC)"),
@@ -10304,8 +11885,8 @@ _EXPLORING = frozenset(
     sleep sort stat tail tee test tr tree true type uniq wc which git:blame git:branch git:diff git:grep git:log
     git:ls-files git:remote git:rev-parse git:show git:status""".split()
 )
+_EDITING = r"\b(?:sed|perl) (?:-\w+ ){0,3}-p?i|(?:(?<![\d&=>-])>>?|\btee(?: -a)? ) ?(?!/dev/|/tmp/|[&>= ])\S"
 MAX_SHELL_LINE = 100_000  # characters that are read of one
-PIPED_TO_TAIL = r"(?: 2>&1)? ?\| ?tail[ \dn-]{0,12}$"  # which hides a command's exit status, but not its last words
 
 
 def shell_commands(line: str) -> list[list[str]]:
@@ -10387,7 +11968,15 @@ def working_commands(line: str) -> list[list[str]]:
 
 def is_exploring(line: str) -> bool:
     """Whether a shell line only looks around. Its failures are wrong guesses, and its successes fix nothing."""
-    return not working_commands(line)
+    return not working_commands(line) and not edits_files(line)
+
+
+def edits_files(line: str) -> bool:
+    """Whether a shell line changes a file by itself: in place, or by a redirection to anything but scratch."""
+    if not mentions(line, (">", "tee", " -i", " -pi")):
+        return False
+    unquoted = re.sub(r"""'[^']*'|"[^"]*\"""", "''", _without_heredocs(line[:MAX_SHELL_LINE]))
+    return bool(re.search(_EDITING, unquoted))
 
 
 # ══ Markdown ══════════════════════════════════════════════════════════════════════════════════════════════════════════
