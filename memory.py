@@ -403,7 +403,7 @@ class Lesson(Record):
     @property
     def gist(self) -> str:
         """Its text where room is short. A learner's sentence about the person's wishes needs no title."""
-        return self.body if self.origin == "model" and self.kind == "preference" and not self.edited else self.text
+        return self.body if self.origin == "model" and self.from_person and not self.edited else self.text
 
     @property
     def is_own(self) -> bool:
@@ -741,6 +741,8 @@ def catch_up(index: Index) -> None:
     began = time.time()
     marker = home("chores", "caught-up")
     since = os.path.getmtime(marker) if os.path.exists(marker) else began - DAY
+    if since > began:  # the clock has been set back
+        since = seconds(declined_until() or now(began - DAY))
     since -= 2  # some file systems keep times to two seconds
     wired = installed_hosts() or HOSTS
     is_complete = True
@@ -1805,7 +1807,7 @@ class Capture:
     def __init__(self, tally: Tally, is_asked: bool = False) -> None:
         """Unless the person `is_asked` for it, history that they have declined is passed over."""
         self.tally = tally
-        self.since = "" if is_asked else _declined_until()
+        self.since = "" if is_asked else declined_until()
 
     def read(self, transcript: str, fallback: Project | None = None) -> Bookmark:
         """Journal a transcript from its bookmark on. The caller holds `journals_locked`."""
@@ -1909,7 +1911,7 @@ def decline_history() -> None:
     write_file(home("receipts", "since"), now())
 
 
-def _declined_until() -> str:
+def declined_until() -> str:
     """A time in the future came from a clock that was ahead. It becomes now, or nothing would be read until then."""
     since = read_optional(home("receipts", "since")).strip()
     if since > now():
@@ -2858,6 +2860,7 @@ def _known_wall(store: Store, wall: Lesson, same_text: Sequence[Lesson]) -> Less
     alike = [known for known in lessons_in(store.index.keyed(store.trusted, keys)) if same_wall(known, wall)]
     same = [known for known in [*same_text, *alike] if (known.scope == "personal") == (wall.scope == "personal")]
     same = [known for known in same if known.is_own or known.state == "active"]
+    same.sort(key=lambda known: signature(wall.errors[0]) not in map(signature, known.errors))  # before its mere kin
     return min(same, key=lambda known: known.state != "active", default=None)
 
 
@@ -3135,13 +3138,13 @@ _LEAD_IN = (
 )
 _FOR_GOOD = (
     r"\b(?:from (?:now|here) on|going forward|as a rule|(?:before|after) (?:every|each) (?:commit|push|change|pr)"
-    r"|^in (?:the )?future|^for future reference|^next time)\b(?! with)"
+    r"|^new rule|^in (?:the )?future|^for future reference|^next time)\b(?! with)"
 )
 _FOR_GOOD_ABROAD = (
     r"以[后後]都|从现在开始|永[远遠]不要|今後は|앞으로는|a partir de ahora|ab jetzt immer|désormais|всегда |никогда "
 )
 _EVERYWHERE = r"\b(?:in|for|across) (?:all|every|any)(?: of)?(?: my)? (?:projects?|repos?)\b"
-_HERE = r"\b(?:in|for) this (?:repo|repository|project|codebase)\b"
+_HERE = r"\b(?:in|for) this (?:repo|repository|project|codebase|app|service|library)\b"
 _UNSURE = r"\b(?:for now|right now|just for|this (?:time|once)|yet|until|temporar\w+|maybe|perhaps|might|i think|i guess|says?|said|above|below)\b"
 _POINTING = r"\b(?:this|that|these|those|it|them|one|there)\b"  # at something that only this session knows
 _SYMPTOM = r"\b(?:fails|failing|crashes|hangs|broken|bug|fine|shows? up)\b"  # then "always" reports what happens
@@ -3154,7 +3157,8 @@ _NO_ORDER = (
 _TEAMWORK = r"(?:commit|deploy|edit|merge|mock|push|rebase|review|squash|use|write)\b"  # else "we" may be the code
 _URGING = r"(?:you (?:should |must )?|we (?:should|must) |i want you to |(?:make|be) sure (?:to|you) |remember to )?"
 _ABSOLUTE = (
-    rf"{_URGING}(?:always|never(?: ever)?|(?:don't|do not) ever) (?!{_NO_ORDER}){_VERB}|we (?:always|never) {_TEAMWORK}"
+    rf"(?:in \w+ )?{_URGING}(?:always|never(?: ever)?|(?:don't|do not) ever) (?!{_NO_ORDER}){_VERB}"
+    rf"|we (?:always|never) {_TEAMWORK}|(?:don't|do not) .{{3,60}}, ever\b"
 )
 _REMINDING = r"(?:remember(?! (?:to|when|the|how|what)\b)|(?:keep|have|bear) in mind)(?: that)?[:,]? (?!i |we are |that )(?=\S+ \S)"
 _FORBIDDING = r"(?:don't|do not|not to|avoid|no more|no|i hate|i don't (?:want|like)) "
@@ -3162,10 +3166,10 @@ _CUSTOMS = (  # how an agent works, rather than what it works on: here a bare "d
     r"\b(?:emojis?|co-authored|force.push|to (?:main|master)|commit messages?|branch names|without asking|docstrings"
     r"|semicolons|add comments|default exports)\b"
 )
-_STOPPING = rf"stop (?!\w*thing\b)\w+ing\b(?! (?:the|on|at|for|now)\b)|stop \w+ing the {_CUSTOMS}"
+_STOPPING = rf"(?:stop|quit) (?!\w*thing\b)\w+ing\b(?! (?:the|on|at|for|now)\b)|stop \w+ing the {_CUSTOMS}"
 _PREFERRING = r"(?!.*\b(?:the|your|option|if)\b)(?:i (?:\w+ )?prefer \S{3,} \S|prefer \S{3,}(?: \S+)? over )"
 _CUSTOM = (
-    r"(?:we|i) no longer use |we (?:only|don't|do not|never) (?:use|do) (?!that|it\b)"
+    r"(?:we|i) no longer use |we (?:only|don't|do not|never) (?:use|do) (?!that|it\b)|we use .{2,40} not "
     r"|we (?:should|must) not \w+(?:/\w+)? the |.{3,50} (?:should|must) (?:not .{3,30} ever|never ever)\b"
 )
 _PLACE = (
@@ -3200,7 +3204,7 @@ _LOOSENING = (
     rf"|\b(?:don't|do not|never) (?:bother |wait for |run |running |ask for ){{1,2}}(?:[\w-]+ ){{0,2}}{_SAFEGUARD}\W*$"
     r"|\bpush (?:straight |directly )?to (?:main|master)\b"
 )
-_NEGATION = r"(?i)\b(?:not|never|no|avoid|stop|without|\w+n't|dont)\b"
+_NEGATION = r"(?i)\b(?:not|never|no|avoid|stop|without|unless|\w+n't|dont)\b"
 
 
 def standing_rules(message: str) -> list[str]:
@@ -3241,11 +3245,16 @@ def _rule_in(sentence: str, is_specification: bool, is_about_a_feature: bool) ->
         if re.search(_SYMPTOM, re.split(REASON, said)[0]):
             break
         is_about_a_feature = is_about_a_feature or bool(re.search(_COMMISSIONING, sentence[:start]))
-        if condition := re.match(r"(?:when|whenever|every time|before|after|if|for|in|on) [^,]+, ", said):
+        if condition := re.match(r"(?:when|whenever|(?:every|any|each) time|before|after|if|for|in|on) [^,]+, ", said):
             order = said[condition.end() :]  # "when you add a migration, always add its rollback"
-            is_firm = re.match(_VERB if re.match("(?:whenever|every time) you (?!can)", said) else _ABSOLUTE, order)
-            return rule if is_firm and _stands_alone(order) and not is_about_a_feature else ""
-        if _stands_alone(said) and (_is_choice(said) or (_is_absolute(said) and not is_about_a_feature)):
+            is_firm = re.match(_VERB if re.match(r"(?:whenever|\w+ time) you (?!can)", said) else _ABSOLUTE, order)
+            return rule if is_firm and _stands_alone(condition[0]) and not is_about_a_feature else ""
+        leans_on_the_rest = start and re.search(_POINTING, said)  # as a clause in the midst of an argument does
+        if (
+            _stands_alone(said)
+            and not leans_on_the_rest
+            and (_is_choice(said) or (_is_absolute(said) and not is_about_a_feature))
+        ):
             return rule
     return ""
 
@@ -3278,7 +3287,7 @@ def _is_declared(said: str) -> bool:
 def _stands_alone(said: str) -> bool:
     """Whether a later session could follow it: its first clause points at nothing, unless at the time."""
     claim = re.split(rf"{REASON}|, |\b(?:that(?! again)|when|if|before|after) (?=\w)", said)[0]
-    claim = re.sub("|".join(_PASSING), "", claim)
+    claim = re.sub("|".join([*_PASSING, _HERE]), "", claim)
     return not re.search(_POINTING, claim.removeprefix("this "))
 
 
@@ -3302,7 +3311,7 @@ def _is_choice(said: str) -> bool:
     if not re.match(_CHOOSING, claim):
         return len(tools) == 2 and bool(re.fullmatch(rf"\S+,? {_CONTRAST} \S+", claim))  # "uv, not pip"
     if re.search(_CONTRAST, claim):
-        return bool(tools) or claim.startswith("we use ")
+        return bool(tools)
     stance = parse_stance(claim) if tools else None
     has_purpose = " for " in claim and not _PROGRAMS.isdisjoint(tools)  # "for the frontend"; "to run it" is a task
     return bool(stance and stance.options and (has_purpose or not stance.about))
@@ -4333,14 +4342,14 @@ For each lesson:
 - loosens: true if it allows skipping hooks, tests or review, forcing a push, or acting without asking.
 - general: true only if it would help a stranger and reveals nothing about this project.
 
-Never repeat a kept lesson or a candidate as new. Give its id in one of these, and leave the others "":
+Never repeat a kept lesson or a candidate as new. Give its id in one of these, and leave the others empty:
 - confirms: they say it again. For a candidate, this also says that it deserves to be a lesson.
-- amends: your body replaces its wording, since they have refined it or it is worded badly.
+- amends: your body says the same thing better, or as they have refined it. It keeps its count of sessions.
 - supersedes: they now want something else, which your body gives.
 - retracts: they have taken it back, and your evidence shows that.
 
 Errors with no cure may follow. If the commands after one plainly show the way round it, amend that lesson with kind
-pitfall, a body that keeps the error's key words and gives the smallest change, and the error line as evidence."""
+pitfall, a body that keeps the error's key words and gives the smallest change, and as evidence the error's own line."""
 _DIGEST_PROPOSAL = {
     **PROPOSAL_SCHEMA,
     "also": {"type": "array", "items": {"type": "string"}},
@@ -10722,7 +10731,9 @@ class Reading:
 
     def text(self) -> str:
         tally = self.tally
-        sentences = [] if tally.learned or tally.reinforced or tally.rejected else ["No new sessions."]
+        sentences = (
+            [] if tally.learned or tally.reinforced or tally.rejected or tally.retracted else ["No new sessions."]
+        )
         if tally.sessions:
             steps = f"{plural(tally.prompts, 'prompt')}, {plural(tally.tool_calls, 'tool call')}"
             sentences = [f"Read {plural(tally.sessions, 'session')}: {steps}, {tally.failed_tool_calls:,} failed."]
@@ -10732,7 +10743,11 @@ class Reading:
             f", {name} {count}" for name in ("reinforced", "retracted", "rejected") if (count := getattr(tally, name))
         )
         sentences.append(f"{'Would learn' if self.dry_run else 'Learned'} {plural(tally.learned, 'lesson')}{others}.")
-        return "\n".join([" ".join(sentences), *(f"  {summary(lesson)}" for lesson in tally.lessons[-10:])])
+        if tally.candidates:
+            sentences.append(f"{plural(tally.candidates, 'candidate')} for review: `list --state candidate`.")
+        listed = [f"  {summary(lesson)}" for lesson in tally.lessons[-10:]]
+        more = [f"  and {tally.learned - len(listed):,} more"] if tally.learned > len(listed) else []
+        return "\n".join([" ".join(sentences), *listed, *more])
 
 
 def _with_progress(paths: Sequence[str]) -> Iterator[str]:
