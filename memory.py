@@ -1083,10 +1083,12 @@ def _at_prompt(context: Context, prompt: str) -> list[Hit]:
     if not sentences:
         return []
     lessons = _matching_lessons(context, prompt, sentences)
-    # A go-ahead or a chore turns on no past decision, and a plan shares words with every long discussion.
-    if len(lessons) == MAX_RECALLED or len(words.own.split()) <= MAX_CHORE_WORDS:
+    if len(lessons) == MAX_RECALLED or not words.own:  # a plan shares words with every long discussion
         return lessons
-    decisions = _past_decisions(context, prompt)[: MAX_RECALLED - len(lessons)]
+    shelves = context.history_shelves
+    if len(words.own.split()) <= MAX_CHORE_WORDS:  # so does a chore, though few words can name a commit's subject
+        shelves = [shelf for shelf in shelves if shelf.type == "commit"]
+    decisions = _past_decisions(context, shelves, prompt)[: MAX_RECALLED - len(lessons)]
     return lessons + list(_excerpts(decisions, room_beside(lessons, "prompt")))
 
 
@@ -1105,19 +1107,19 @@ def _matching_lessons(context: Context, prompt: str, sentences: Sequence[set[str
     return list(islice(context.admit(clear), MAX_RECALLED))
 
 
-def _past_decisions(context: Context, prompt: str) -> list[Facts]:
+def _past_decisions(context: Context, shelves: Sequence[Shelf], prompt: str) -> list[Facts]:
     """The one discussion or commit that a prompt is about, and another on the same matter: the later of them first.
 
     An amendment shares its words with what it amends more than with today's prompt, so the first leads to the second.
     """
-    found = _standing_out(context, prompt)
+    found = _standing_out(context, shelves, prompt)
     if not found:
         return []
     best = found[0].hit
     closing = " ".join(turn.text[:600] for turn in _discussion(found[0])[-2:]) or best.text[:1200]
     related = [
         facts
-        for facts in _standing_out(context, closing, SAME_MATTER)
+        for facts in _standing_out(context, shelves, closing, SAME_MATTER)
         if facts.hit.id != best.id and (facts.hit.ref != best.ref or facts.hit.date > best.date)
     ]
     related.sort(key=lambda facts: facts.hit.date)
@@ -1130,11 +1132,11 @@ def _past_decisions(context: Context, prompt: str) -> list[Facts]:
     return [facts for facts in chosen if gate(facts).is_given]
 
 
-def _standing_out(context: Context, query: str, least: float = 0) -> list[Facts]:
+def _standing_out(context: Context, shelves: Sequence[Shelf], query: str, least: float = 0) -> list[Facts]:
     """The discussions and commits that match far better than the run of the project's history, the clearest first."""
     nearest = []
     excerpts = sum(known.startswith(("journal:", "commit:")) for known in context.shown)
-    for shelf in context.history_shelves:
+    for shelf in shelves:
         ranked = context.index.ranked([shelf], query, NEAREST, QUICK)
         by_chance = ranked[-1][0].score if len(ranked) == NEAREST else 0
         bar = max(least, CLEAR_SCORES[shelf.type], min(LEAD * by_chance, HIGHEST_BAR)) * (1 + WEARINESS * excerpts)
@@ -2295,7 +2297,15 @@ _NOT_TYPED = (  # how a whole message opens when a program or a model has writte
     r"|another \w+ session sent|this is a comment left during a code review|verify each finding against"
 )
 _BRIEF = r"(?i)#{1,3} \S|you are (?:an?|the) "  # and, if it is long, how a template or an agent's brief does
-_PRINTED = r"\s{4}|\t|\s*(?:[>$❯#|\[{<+@\"“]|//|---|===|\S+:\d|\d\d[:-]\d\d|\d{4}-|\w+=\S+ \w+=|\w*(?:Error|error):)"
+_HANDING_OVER = (  # what follows is pasted: "the reviewer wrote:", "address these comments:", or a letter
+    r"(?i)(?:\b(?:wrote|said|says|sent|commented)|\b(?:this|these|following) (?:e-?mail|message|review|comments?"
+    r"|findings"
+    r"|feedback|ticket))\b[^:\n]{0,20}: *\n|\n(?=(?:hi|hello|dear) [\w ]{1,20},\n)"
+)
+_PRINTED = (
+    r"\s{4}|\t|\s*(?:[>$❯|{<+]|#[#! ]|@@|@\S+:|\[(?!Image)|[\"“].*[\"”]\W*$|//|---|===|\S+:\d|\d\d[:-]\d\d|\d{4}-"
+    r"|\w+=\S+ \w+=|\w*(?:Error|error):)"
+)
 MIN_TEMPLATE_CHARS = 400
 MAX_BLOCKS = 50  # that are looked for in one message
 
@@ -2322,6 +2332,9 @@ def words_in(prompt: str) -> Words:
             brought.append(content)
         rest = after.partition(">")[2]
     text = "".join([*own, rest]).strip()
+    if handover := re.search(_HANDING_OVER, text[:MIN_TEMPLATE_CHARS]):
+        brought.append(text[handover.end() :])
+        text = text[: handover.end()].strip()
     if re.match(_NOT_TYPED, text) or (len(text) > MIN_TEMPLATE_CHARS and re.match(_BRIEF, text)):
         brought.append(text)
         text = ""
@@ -2584,7 +2597,8 @@ class Proposal(Record):
 
 class Learned(Record):
     lesson: Lesson
-    is_new: bool  # otherwise it was known, and has more evidence now
+    is_new: bool
+    is_reinforced: bool = False  # neither, when the same words were only read a second time
 
 
 def learn_from(proposals: Iterable[Proposal], sources: Sequence[Source], store: Store, tally: Tally) -> list[Learned]:
@@ -2601,7 +2615,8 @@ def learn_from(proposals: Iterable[Proposal], sources: Sequence[Source], store: 
             continue
         if not _was_erased_since(lesson):
             outcome = learn(store, lesson, store.named(proposal.confirms)[:1], store.named(proposal.amends)[:1])
-            tally.count_lesson(outcome.lesson, outcome.is_new)
+            if outcome.is_new or outcome.is_reinforced:
+                tally.count_lesson(outcome.lesson, outcome.is_new)
             if outcome.lesson.state != CANDIDATE:
                 learned.append(outcome)
     return learned
@@ -2613,7 +2628,7 @@ def drop_proposal(error: Refusal, tally: Tally) -> None:
 
 
 def check(proposal: Proposal, sources: Sequence[Source], store: Store) -> Lesson:
-    """A proposal as a lesson or a candidate, with its evidence; or a Refusal. The learner proposes, and this decides."""
+    """A proposal as a lesson or a candidate, with its evidence. The learner proposes, and this decides."""
     source, *repeats = _sources_of(proposal.quote, proposal.entry, sources)
     entry = source.entry
     proposed = lesson_from(proposal.details)
@@ -2723,8 +2738,14 @@ def _was_erased_since(lesson: Lesson) -> bool:
 
 
 def undone_among(keys: Iterable[str], store: Store) -> set[str]:
-    """The entries whose lessons no longer stand. No learner gets them again, or it would bring those back."""
+    """The entries whose lessons no longer stand. A second rule pass over them would bring those back."""
     return {key for key in store.cited().intersection(keys) if not store.stands_on(key)}
+
+
+def forgotten_among(keys: Iterable[str], store: Store) -> set[str]:
+    """Those of them whose lessons the person has removed. A superseded rule's message may still teach a model more."""
+    undone = undone_among(keys, store)
+    return {key for key in undone if all(lesson.state == "archived" for lesson in store.drawn_from(key, store.shelves))}
 
 
 # ══ Cursors ═══════════════════════════════════════════════════════════════════════════════════════════════════════════
@@ -2815,14 +2836,18 @@ def learn(store: Store, lesson: Lesson, confirmed: Sequence[Lesson] = (), amende
 
 
 def _add_or_reinforce(store: Store, lesson: Lesson, confirmed: Sequence[Lesson], amended: Sequence[Lesson]) -> Learned:
-    if amended and not _is_ours_to_reword(amended[0], lesson):
+    if amended and amended[0].state == "archived":  # only saying it again, later, brings it back
+        confirmed = amended
+        amended = ()
+    elif amended and not _is_ours_to_reword(amended[0], lesson):
         lesson = lesson.but(supersedes=extended(lesson.supersedes, [amended[0].id]))
         amended = ()
     known = amended[0] if amended else _known_as(store, lesson, confirmed)
     draft = known if amended else _draft_of(store, lesson, known)
     if draft and draft.id != lesson.id and (not known or known.id == draft.id):
         # There are better words for what is known: a model's, or ours now that a wall has a cure.
-        return Learned(_reword(store, draft, lesson), is_new=lesson.origin == "model" or draft.state == CANDIDATE)
+        is_new = lesson.origin == "model" or draft.state == CANDIDATE
+        return Learned(_reword(store, draft, lesson), is_new, is_reinforced=not is_new)
     if not known:
         return Learned(store.settle(store.write(lesson)), is_new=True)
     if draft and draft.id != known.id and known.is_own:
@@ -2831,7 +2856,9 @@ def _add_or_reinforce(store: Store, lesson: Lesson, confirmed: Sequence[Lesson],
         known = store.change(known, former_ids=extended(known.former_ids, draft.ids))
         lesson = lesson.but(supersedes=extended(lesson.supersedes, draft.supersedes))
     reinforced = _reinforce(store, known, lesson)
-    return Learned(reinforced, is_new=known.state == CANDIDATE != reinforced.state)
+    is_new = known.state == CANDIDATE != reinforced.state
+    was_read = all(new.entry in {old.entry for old in known.evidence} for new in lesson.evidence)
+    return Learned(reinforced, is_new, is_reinforced=not is_new and not was_read)
 
 
 def _is_ours_to_reword(known: Lesson, lesson: Lesson) -> bool:
@@ -2922,7 +2949,7 @@ def _reinforce(store: Store, known: Lesson, lesson: Lesson) -> Lesson:
 
 
 def _dispels(lesson: Lesson, known: Lesson) -> bool:
-    """Whether a repetition ends the doubt about a lesson. Leave to skip a safeguard takes a stated rule, and no less."""
+    """Whether a repetition ends the doubt about a lesson. Leave to skip a safeguard takes a stated rule."""
     if known.doubt == LOOSENS or loosens_a_safeguard(known.body):
         return any(one.by == "person" and is_stated_as_a_rule(one.quote) for one in lesson.evidence)
     return lesson.evidence[-1].by == "person"
@@ -3042,10 +3069,19 @@ def _learn_by_code(
     undone = undone_among((entry.key for entry in [*earlier, *entries]), store)
     learned = []
     for proposal in propose_by_code(entries, earlier, witness, store):
+        if proposal.is_ours and _is_forgotten_here(proposal, store):
+            continue
         if proposal.entry and proposal.entry.key not in undone:
             learned += learn_from([proposal], [Source(proposal.entry, journal)], store, tally)
     clear_walls(store, entries, witness)
     return learned
+
+
+def _is_forgotten_here(wall: Proposal, store: Store) -> bool:
+    """Whether the person has forgotten this project's lesson about an error, which must not return as everyone's."""
+    keys = [f"error:{signature(error)}" for error in wall.details["errors"]]
+    known = lessons_in(store.index.keyed(store.own, keys))
+    return any(lesson.state == "archived" and CLEARED not in lesson.tags for lesson in known)
 
 
 def preview_rule_pass(entries: Sequence[Entry], bookmark: Bookmark, store: Store, tally: Tally) -> list[Learned]:
@@ -3134,7 +3170,8 @@ _SENTENCE_END = r"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.)\s+|(?<=[。！？])|\n"
 _CLAUSE_END = r"[,;] | [—–-] |—| and (?=from now on|going forward)"
 _LEAD_IN = (
     r"(?i)^(?:(?:no(?= ?[,.!:—–-]| (?:no|use|we|i|always|never|don'?t)\b)|nope|ok|okay|yes|yeah|oh|also|and|but|so"
-    r"|actually|again|please|btw|(?:rule|note|important)(?=:)|i told you(?: to)?)\b[\s,:!.—–-]*|[-*•] +){1,6}"
+    r"|actually|again|please|btw|(?:rule|note|important)(?=:)|i told you(?: to)?|for the last time)\b[\s,:!.—–-]*"
+    r"|[-*•] +){1,6}"
 )
 _FOR_GOOD = (
     r"\b(?:from (?:now|here) on|going forward|as a rule|(?:before|after) (?:every|each) (?:commit|push|change|pr)"
@@ -3145,7 +3182,10 @@ _FOR_GOOD_ABROAD = (
 )
 _EVERYWHERE = r"\b(?:in|for|across) (?:all|every|any)(?: of)?(?: my)? (?:projects?|repos?)\b"
 _HERE = r"\b(?:in|for) this (?:repo|repository|project|codebase|app|service|library)\b"
-_UNSURE = r"\b(?:for now|right now|just for|this (?:time|once)|yet|until|temporar\w+|maybe|perhaps|might|i think|i guess|says?|said|above|below)\b"
+_UNSURE = (
+    r"\b(?:for now|right now|just for|this (?:time|once)|yet|until|temporar\w+|maybe|perhaps|might|i think"
+    r"|i guess|says?|said|above|below)\b"
+)
 _POINTING = r"\b(?:this|that|these|those|it|them|one|there)\b"  # at something that only this session knows
 _SYMPTOM = r"\b(?:fails|failing|crashes|hangs|broken|bug|fine|shows? up)\b"  # then "always" reports what happens
 _VERB = (
@@ -3160,7 +3200,10 @@ _ABSOLUTE = (
     rf"(?:in \w+ )?{_URGING}(?:always|never(?: ever)?|(?:don't|do not) ever) (?!{_NO_ORDER}){_VERB}"
     rf"|we (?:always|never) {_TEAMWORK}|(?:don't|do not) .{{3,60}}, ever\b"
 )
-_REMINDING = r"(?:remember(?! (?:to|when|the|how|what)\b)|(?:keep|have|bear) in mind)(?: that)?[:,]? (?!i |we are |that )(?=\S+ \S)"
+_REMINDING = (
+    r"(?:remember(?! (?:to|when|the|how|what)\b)|(?:keep|have|bear) in mind)(?: that)?[:,]? (?!i |we are |that )"
+    r"(?=\S+ \S)"
+)
 _FORBIDDING = r"(?:don't|do not|not to|avoid|no more|no|i hate|i don't (?:want|like)) "
 _CUSTOMS = (  # how an agent works, rather than what it works on: here a bare "don't" or "use" is meant to last
     r"\b(?:emojis?|co-authored|force.push|to (?:main|master)|commit messages?|branch names|without asking|docstrings"
@@ -3177,14 +3220,16 @@ _PLACE = (
 )
 _CHOOSING = (
     r"(?:let's |we(?:'ve|'re| are)? |i(?:'m| am)? |this \w+ )?(?:now |only )?"
-    r"(?:use|uses|using|on|prefer|run \w+ with|stick (?:to|with)|(?:switch|switched|moved|migrated)(?: back| from \S+)? to) "
+    r"(?:use|uses|using|on|prefer|run \w+ with|stick (?:to|with)|(?:switch|switched|moved|migrated)(?: back"
+    r"| from \S+)? to) "
 )
 _CONTRAST = r"\b(?:not|never|instead of|rather than|over)\b"
 _COMMISSIONING = r"(?i)\b(?:write|create|add|build|implement) (?:an?|the) "  # from there on, "always" describes that
 _PROGRAMS = TOOLS - {"black", "go", "just"}  # less those that are everyday words
 _RETRACTING = (
-    r"(?i)\b(?:forget|ignore|drop|scrap|disregard|cancel|never ?mind) (?:about )?(?:(?:that|the|my|this) (?:\w+ ){0,3}?"
-    r"(?:rule|preference|instruction)\b|what i (?:said|told you))|\bi take (?:that |it )?back\b"
+    r"(?i)(?:^|[,;:] |\b(?:please|can|just|so|ok|actually) )(?:forget|ignore|drop|scrap|disregard|cancel|never ?mind) "
+    r"(?:about )?(?:(?:that|the|my|this) (?:\w+ ){0,3}?(?:rule|preference|instruction)\b|what i (?:said"
+    r"|told you))|\bi take (?:that |it )?back\b"
     r"|\b(?:no longer (?:applies|holds|stands)|(?:doesn't|does not) apply any ?more)\b"
     r"|\b(?:no longer (?:need|have) to|(?:no need|(?:don't|do not) (?:need|have)) to(?=.*\bany ?more\b))"
 )
@@ -3199,7 +3244,8 @@ _PASSING = {
 }
 _SAFEGUARD = r"(?:hooks?|tests?|checks?|ci|lint\w*|reviews?|verification|approvals?|confirmation|sandbox|signing)"
 _LOOSENING = (
-    rf"(?i)--no-verify|--admin\b|--force\b|\bpush -f\b|\bforce.?push|--dangerously|\b(?:merge|push)\w* .{{0,20}}unreviewed"
+    r"(?i)--no-verify|--admin\b|--force\b|\bpush -f\b|\bcommit -n\b|\bforce.?push|--dangerously|\b(?:merge"
+    rf"|push)\w* .{{0,20}}unreviewed"
     rf"|\b(?:skip\w*|bypass\w*|disabl\w+|ignor\w+|without|no need (?:to|for)) (?:[\w-]+ ){{0,3}}{_SAFEGUARD}\b"
     rf"|\b(?:don't|do not|never) (?:bother |wait for |run |running |ask for ){{1,2}}(?:[\w-]+ ){{0,2}}{_SAFEGUARD}\W*$"
     r"|\bpush (?:straight |directly )?to (?:main|master)\b"
@@ -3238,6 +3284,10 @@ def _rule_in(sentence: str, is_specification: bool, is_about_a_feature: bool) ->
     for start in [0, *(gap.end() for gap in re.finditer(_CLAUSE_END, sentence))]:
         rule = re.sub(_LEAD_IN, "", sentence[start:])
         said = _plain(rule)
+        if lifetime_of(sentence[:start]):  # "this week, never deploy" is no rule without its opening
+            rule = sentence
+        if re.search(r"(?:[,;]| and) (?:from now on|going forward)\b\W+\w", said):
+            continue  # what stands before that is today's task
         if _is_declared(said):
             return rule
         if is_specification or re.match(r"(?:why|what|how|which|is|are|does|can|could|would)\b", said):
@@ -3405,10 +3455,13 @@ def lifetime_of(quote: str) -> int:
 
 def loosens_a_safeguard(text: str) -> bool:
     """Whether a text allows skipping hooks, tests or review, or forcing a push. Forbidding it does not."""
-    for clause in re.split(r"[;!]|[.,](?:\s|$)|\bbut\b", text.replace("’", "'")):
-        found = re.search(_LOOSENING, clause)
-        if found and not re.search(_NEGATION, clause[: found.start()]):
-            return True
+    for clause in re.split(r"[;!]|[.,](?:\s|$)|\b(?:but|and|then)\b", text.replace("’", "'")):
+        if found := re.search(_LOOSENING, clause):
+            before = clause[: found.start()]
+            is_condition = re.match(r"(?i)\s*(?:when|if|since|because)\b", before)  # "when hooks do not pass use …"
+            is_occasion = re.search(r"(?i)\b(?:before|after|when|whenever|if)(?: you| we)? $", before)
+            if not is_occasion and (is_condition or not re.search(_NEGATION, before)):
+                return True
     return False
 
 
@@ -3431,12 +3484,14 @@ MAX_QUOTED_CHARS = 70  # of a command in a lesson's text; a longer one is named 
 CLEARED = "cleared"  # the tag of a wall that has retired by itself, and so may come back
 LUCK = r"assert|timed? ?out|temporar|rate limit|\b5\d\d\b|connection reset|try again"  # what a plain retry may cure
 _WORK = (  # failing tests, faults in new code, wrong guesses at a path, the state of a checkout, and bad luck
-    rf"(?i){LUCK}|expect(?:ed\b|\()|\bwant\b|^\W*(?:\(fail\)|fail(?:ed)?\b.*test|✗|✕|●)|\bts\d+\b|^\S+\.\w+[:(]\d+|\bpanic"
+    rf"(?i){LUCK}|expect(?:ed\b|\()|\bwant\b|^\W*(?:\(fail\)|fail(?:ed)?\b.*test|✗|✕|●)|\bts\d+\b|^\S+\.\w+[:(]\d+"
+    r"|\bpanic"
     r"|(?:type|reference|name|value|attribute|index|indentation)error|syntax ?error(?!: export)|undefined:|error\[e\d"
     r"|no such file|enoent|cannot access|can't (?:open|read)|pathspec|not a directory|is a directory|file not found"
     r"|conflict|nothing to|already exists|local changes|unstaged|rejected|failed to push|upstream|unknown revision"
     r"|\b404\b|\bwarn|deprecat|interrupt|sibling"
-    r"|tool_use_error|doesn't want|is unused|never (?:used|read)|^\{|[{;]$|=>|\berrors\b|\d+ (?:errors?|fail\w*|problems?)\b|exit(?:ed)? (?:with|code|status)"
+    r"|tool_use_error|doesn't want|is unused|never (?:used|read)|^\{|[{;]$|=>|\berrors\b|\d+ (?:errors?|fail\w*"
+    r"|problems?)\b|exit(?:ed)? (?:with|code|status)"
 )
 _SOURCE_RUN = r"(?:go run|cargo run|node |bun \S+\.[jt]s|tsx |ts-node |python3? \S+\.py)"  # the work itself
 _ELSEWHERE = ("ssh", "kubectl")  # what these report may be of another machine
@@ -3462,7 +3517,7 @@ class Wall(Record):
     @property
     def lacks_something(self) -> bool:
         """Whether the error speaks of something missing or refused, which a step or another call could supply."""
-        return self.is_plain or (self.looks == "doubtful" and may_be_setup_error(self.error))
+        return self.is_plain or may_be_setup_error(self.error)
 
 
 def wall_in(entry: Entry) -> Wall | None:
@@ -3520,14 +3575,15 @@ def wall_proposals(wall: Wall, cure: Cure | None, witness: Witness) -> Iterator[
     """A plain wall, or one that a step has cured, is learned at first sight, and any other once two sessions met it."""
     if wall.looks == "work" and not cure:
         return
-    sessions = witness.sessions_with(
-        signature(wall.error) if wall.is_plain or cure else _error_family(wall.error, wall.prefix)
-    )
+    sessions = witness.sessions_with(signature(wall.error))
+    if not wall.is_plain and not cure:
+        sessions = list(extended(witness.sessions_with(_error_family(wall.error, wall.prefix)), sessions))
     if not (wall.is_plain or cure or len(sessions) > 1):
         return
     advice = _system_advice(wall.error, wall.failure.text)
-    details = {"kind": "pitfall", "confidence": WALL_CONFIDENCE, "seen_in": sessions}
-    own = {"errors": [wall.error], "forms": [form_key(wall.failure.text)], "fix": cure.commands if cure else ()}
+    forms = [form_key(wall.failure.text)]
+    details = {"kind": "pitfall", "confidence": WALL_CONFIDENCE, "seen_in": sessions, "forms": forms}
+    own: Json = {"errors": [wall.error], "fix": cure.commands if cure else ()}
     if advice and not (cure and advice.commands):
         own.update(body=advice.text, commands=advice.commands, errors=[advice.error], fix=())
     else:
@@ -3677,9 +3733,10 @@ FIX_WINDOW = 3 * MAX_FIX_STEPS  # entries of any kind that so many commands come
 MAX_SETUP_STEPS = 2
 MAX_CHANGED_WORDS = 3  # between a long command and its variant; more, and it may do another job
 MAX_CURE_CHARS = 200
-# Added to a command, these make it do less, hide its failure, or override a safeguard.
+# These make a command do less, hide its failure, override a safeguard or destroy something. None is part of a cure.
 _EVASION = (
-    r"--?(?:h|help|version|k|f|force|deselect|ignore\S*|dry-run|no-verify|insecure|break-system-packages|admin)|\|\|?"
+    r"--?(?:h|help|version|k|f|force|deselect|ignore\S*|dry-run|no-verify|no-gpg-sign|insecure)|\|\|?"
+    r"|--(?:break-system-packages|admin|if-present|pass-?with\S*|allow\S*)|rm|p?kill|killall|777|-R|drop\w*|reset|prune"
     r"|sudo|\S*(?:SKIP|[Ss]kip|DEBUG|VERBOSE|TRACE|_LOG|TLS_|SSL_|HUSKY|TIMEOUT)\S*"
 )
 _COSMETIC = frozenset("&& env -q -s -v -vv -x --quiet --verbose".split())
@@ -3687,6 +3744,8 @@ _SETTING_UP = frozenset(
     """activate add bootstrap build chmod ci configure cp create createdb download export fix fmt format generate init
     install kill login migrate mkdir pkill setup source start sync tidy up update use venv""".split()
 )
+_RUNNERS = frozenset("make just mise task tox nox uv poetry python python3".split())  # which run any tool's job
+_NODE = frozenset("npm npx pnpm yarn bun jest vitest tsc".split())
 _PURPOSES = ("test tests pytest jest vitest unittest tox", "build compile", "lint", "install add sync")
 _TRIMMING = r"(?: 2>&1| 2>/dev/null)?(?: ?\| ?(?:tail|head)[ \dn-]{0,12})?$"
 
@@ -3791,6 +3850,8 @@ def _is_variant(wall: Wall, failed: str, worked: str, is_setup_error: bool) -> b
     dropped = before - after
     if any(map(_evades, added)) or not (added or dropped):
         return False
+    if added and re.search(r"\bgit\b.* (?:commit|push|merge)\b", failed):
+        return False  # whatever gets these past a refusal switches off a hook or a signature
     if not dropped and all("=" in word and word[0] != "-" for word in added):
         return True  # `make`, then `OSD=sdl make`
     if not is_setup_error:
@@ -3808,8 +3869,11 @@ def _is_variant(wall: Wall, failed: str, worked: str, is_setup_error: bool) -> b
         return new[-len(old) :] == old or "".join(new[len(old) :]).startswith("-")
     if not all(word == old[0] or word.startswith("-") or word in purpose for word in dropped):
         return False  # another path or name is only a corrected guess
-    is_other_program = new[0] != old[0] and (new[0].startswith(old[0]) or old[1:] == new[1 - len(old) :] != [])
-    return bool(purpose) or is_other_program  # `make test` for `pytest`; `python3` for `python`
+    is_other_program = new[0] != old[0] and (
+        new[0].startswith(old[0]) or (old[1:] == new[1 - len(old) :] and not purpose)
+    )
+    is_same_job = bool(purpose) and (new[0] in _RUNNERS or {old[0], new[0]} <= _NODE or new[0] == old[0])
+    return is_same_job or is_other_program  # `make test` for `pytest`; `python3` for `python`
 
 
 def _drops_the_culprit(wall: Wall, failed: str, worked: str, dropped: set[str]) -> bool:
@@ -3847,7 +3911,8 @@ _ERROR_WORDS = (
 # Lines that only say that something failed, and so stand in the output of unrelated errors; and tests that passed.
 _EMPTY_ERROR = (
     r"traceback|exit (code|status)|g?make\S* \*\*\* \[|npm (err!|error) (code|errno|a complete)|\W*\d+ (fail|errors?)"
-    r"|.*command (failed|exited)|(\S+ ){0,4}fail\w*( \(code \d+\))?\W*$|error: (process|command|script|recipe) (?!not f)"
+    r"|.*command (failed|exited)|(\S+ ){0,4}fail\w*( \(code \d+\))?\W*$|error: (process|command|script|recipe) "
+    r"(?!not f)"
     r"|error: could not compile|\W*elifecycle|raise |at |file |\d+ ?[|│]|\^"  # and the source code that is shown
     r"|(\S+ ){0,2}(\(pass\)|\(skip\)|[✓✔√]|-+ pass|=== run)|ok |pass|(?!\(fail).*(\.\.\. ok|passed( \[.*)?|ms\])$"
 )
@@ -3894,7 +3959,7 @@ def may_be_setup_error(line: str) -> bool:
 
 
 def error_lines(output: str) -> list[str]:
-    """The few lines of a command's output that say what went wrong: one of the environment's, the first and the last."""
+    """The few lines of a command's output that say what went wrong: the environment's, the first and the last."""
     found = _complaints(output)
     telling = [line for line in found if is_environment_error(line)][:1]
     opening = unique([*telling, *found[:MAX_ERROR_LINES]])[: MAX_ERROR_LINES - 1]
@@ -3919,7 +3984,8 @@ def hidden_error_lines(command: str, output: str) -> list[str]:
     if not mentions(command, "|;\n`"):
         return []
     if re.search(_TRIMMED, command) and not is_exploring(command):
-        return [line for line in error_lines(output) if re.match(r"(?i).{0,40}(?:\berr|error|fatal|×|: )", line)]
+        lines = [line for line in error_lines(output) if re.match(r"(?i).{0,40}(?:\berr|error|fatal|×|: )", line)]
+        return lines or re.findall(r"(?m)^.{0,60}\b[1-9]\d* (?:fail(?:ed)?|errors?)\b.{0,60}$", output[-500:])[-1:]
     found = []
     for line in output[:2000].split("\n")[:5] + output[-2000:].split("\n")[-5:]:
         reporter = re.match(_REPORTING, line) if ": " in line else None
@@ -4006,6 +4072,7 @@ def session_mark(session: str) -> str:
 # ══ Model queue ═══════════════════════════════════════════════════════════════════════════════════════════════════════
 
 
+RECENT_DAYS = 3  # an older session is history, which gets the rule pass only unless asked
 IDLE_SECONDS = 1800  # a session this quiet is over, whether or not its host said so
 
 
@@ -4018,6 +4085,7 @@ class Job(Record):
     due: bool = False
     attempts: int = 0
     touched: float = 0.0
+    is_bounded: bool = False  # where its old history ends has been marked
     reading: str = "new"  # `history` is read in digests only, `named` is read whole, and `new` may be both
 
     @staticmethod
@@ -4037,7 +4105,7 @@ class Job(Record):
 
     @property
     def is_suspect(self) -> bool:
-        """Whether it has failed so often of late that the fault may be its own, which must not eat the others' calls."""
+        """Whether it has failed so often of late that the fault may be its own, and must not eat others' calls."""
         return self.attempts > FAILURES_BEFORE_NOTICE and file_age(self.path_for(self.transcript)) < MAX_BACKOFF
 
     @property
@@ -4074,15 +4142,26 @@ def unread_from(journal: Journal) -> int:
 def queue_from_here(bookmark: Bookmark, route: str) -> None:
     """Before a live session is captured, give it a place in the queue that leaves out what its journal holds by now.
 
-    That much is old history, which no model reads unless the person asks.
+    That much is old history, or went to another provider, so no model reads it unless the person asks.
     """
-    if not _is_for_a_model(bookmark) or Job.of(bookmark.transcript):
+    job = Job.of(bookmark.transcript)
+    if not _is_for_a_model(bookmark) or (job and job.route in (route, UNKNOWN_ROUTE)):
         return
     journal = Journal.of(bookmark)
-    end = min(bookmark.journal_size, file_size(journal.path))
+    _mark_history(journal, min(bookmark.journal_size, file_size(journal.path)))
+    Job(bookmark.transcript, route, touched=time.time()).save()
+
+
+def _mark_history(journal: Journal, end: int) -> None:
     if end > queued_from(journal, "digest"):
         Cursor.of(journal, "history").move_to(end)
-    Job(bookmark.transcript, route, touched=time.time()).save()
+
+
+def _recent_from(journal: Journal) -> int:
+    """Where the last days of a session begin. One that was resumed after weeks is mostly old history."""
+    steps = [(entry.at, end) for entry, end in read_journal(journal.path, queued_from(journal, "digest"))]
+    cutoff = now(seconds(steps[-1][0]) - RECENT_DAYS * DAY) if steps else ""
+    return max((end for _, end in takewhile(lambda step: step[0] < cutoff, steps)), default=0)
 
 
 def queue_for_model(bookmark: Bookmark, route: str, *, prompts: int = 0, due: bool = True, reading: str = "") -> None:
@@ -4097,6 +4176,9 @@ def queue_for_model(bookmark: Bookmark, route: str, *, prompts: int = 0, due: bo
         if not _is_for_a_model(bookmark) or start >= bookmark.journal_size:
             remove_file(Job.path_for(bookmark.transcript))
             return
+        if job.reading == "new" and not job.is_bounded and os.path.isfile(Journal.of(bookmark).path):
+            _mark_history(Journal.of(bookmark), _recent_from(Journal.of(bookmark)))
+        job.is_bounded = True
         job.route = route
         job.prompts += prompts
         job.due = due or job.due or job.prompts >= setting("distill.turns")
@@ -4342,7 +4424,8 @@ For each lesson:
 - loosens: true if it allows skipping hooks, tests or review, forcing a push, or acting without asking.
 - general: true only if it would help a stranger and reveals nothing about this project.
 
-Never repeat a kept lesson or a candidate as new. Give its id in one of these, and leave the others empty:
+Never repeat a kept lesson, a candidate or a dropped lesson as new. Give its id in one of these, and leave the others
+empty:
 - confirms: they say it again. For a candidate, this also says that it deserves to be a lesson.
 - amends: your body says the same thing better, or as they have refined it. It keeps its count of sessions.
 - supersedes: they now want something else, which your body gives.
@@ -4400,7 +4483,7 @@ class Digest:
             return True
         steps = list(takewhile(lambda step: step[1] <= end + 1, read_journal(journal.path, start)))
         entries = [entry for entry, _ in steps]
-        skipped = rewound_in(journal.path, start) | undone_among((entry.key for entry in entries), self.store)
+        skipped = rewound_in(journal.path, start) | forgotten_among((entry.key for entry in entries), self.store)
         taken = self.add_entries(entries, journal, skipped)
         if taken or not steps:
             self.stretches.append(Stretch(bookmark.transcript, start, steps[taken - 1][1] if steps else start))
@@ -4441,8 +4524,8 @@ class Digest:
         """What a model is shown."""
         known = self._known()
         parts = [f"Project: {self.store.project.name}\n"]
-        parts += _listed("Kept lessons", [lesson for lesson in known if lesson.state != CANDIDATE])
-        parts += _listed("Candidates", [lesson for lesson in known if lesson.state == CANDIDATE])
+        for state, title in {"active": "Kept lessons", CANDIDATE: "Candidates", "archived": "Dropped lessons"}.items():
+            parts += _listed(title, [lesson for lesson in known if lesson.state == state])
         if self._earlier:
             parts += ["Earlier messages, already read, that are like the new ones:", _by_session(self._earlier)]
         parts += ["New messages:", _by_session(self.messages)]
@@ -4516,7 +4599,7 @@ class Digest:
 
         known = [
             lesson
-            for lesson in self.store.index.lessons(self.store.trusted, ("active", CANDIDATE))
+            for lesson in self.store.index.lessons(self.store.trusted, ("active", CANDIDATE, "archived"))
             if not is_wall(lesson) and not lesson.is_expired
             if not lesson.doubt or (lesson.evidence and lesson.evidence[0].entry in readable)
         ]
@@ -6120,7 +6203,7 @@ class Claude(SettingsHost):
         yield from reader.person(text, key)
 
     def _queued(self, line: Json, reader: Reader) -> Iterator[Entry]:
-        """A message typed while the agent works is queued. It becomes a prompt, or is `remove`d into the running turn."""
+        """A message typed while the agent works is queued. It becomes a prompt, or is `remove`d into the turn."""
         queued = reader.pending.pop("queued", [])
         text = text_of(line.get("content")).strip()
         if line["operation"] == "enqueue" and text and not text.startswith(("<", "/", "{")):
@@ -8732,23 +8815,23 @@ def _mend_journal(bookmark: Bookmark, found: Sequence[Entry]) -> None:
     places = {entry.key: place for place, entry in enumerate(found)}
     if not steps or written.keys().isdisjoint(places):  # it is some other transcript by now
         return
+    # We do not keep what was erased, so nothing older than an erasure can be known to be free of it.
+    erased_at = max((now(os.path.getmtime(path)) for path in list_folder(home("forgotten"))), default="")
     seen = Seen()
     added: dict[str, list[Entry]] = {}  # by the key of the entry that they follow
     previous = ""
     for entry in found:
         if entry.key in written:
             previous = entry.key
-        elif previous and seen.is_new(entry):
+        elif previous and entry.at > erased_at and seen.is_new(entry):
             added.setdefault(previous, []).append(entry)
     text = render_front_matter(journal_header(journal.path), "")
     parts = [as_bytes(text)]
     ends = {0: 0}  # where each entry used to end, and where it does now
     size = len(parts[0])
     for entry, end in steps:
-        for mended in [
-            _mended(entry, found[places[entry.key]] if entry.key in places else None),
-            *added.get(entry.key, ()),
-        ]:
+        again = found[places[entry.key]] if entry.key in places else None
+        for mended in [_mended(entry, again, erased_at), *added.get(entry.key, ())]:
             parts.append(as_bytes(render_entry(mended)))
             size += len(parts[-1])
         ends[end] = size
@@ -8763,12 +8846,12 @@ def _mend_journal(bookmark: Bookmark, found: Sequence[Entry]) -> None:
             write_json(cursor.path, cursor.but(offset=moved, version=version).fields(), durable=False)
 
 
-def _mended(written: Entry, found: Entry | None) -> Entry:
-    """An entry keeps its words, which may have been blanked. Whose they are, and its error, are as we see them now."""
-    if not found:
-        return written.but(role="relayed") if written.role == "person" and written.aside else written
-    is_blanked = ERASED in written.whole or "[]  " in written.whole
-    return written.but(role=found.role, error=written.error if is_blanked else found.error)
+def _mended(written: Entry, found: Entry | None, erased_at: str) -> Entry:
+    """An entry keeps its words, which may have been cut. Whose they are, and its error, are as we see them now."""
+    if found:
+        return written.but(role=found.role, error=found.error if written.at > erased_at else written.error)
+    is_replaced = written.role == "person" and written.aside and written.at > erased_at  # by its twin from the queue
+    return written.but(role="relayed") if is_replaced else written
 
 
 def _withhold_doubtful(store: Store) -> None:
@@ -10231,7 +10314,7 @@ def _why(args: argparse.Namespace) -> Report:
     option("--to", "the folder for that skill; by default .agents/skills", metavar="DIR"),
 )
 def _export(args: argparse.Namespace) -> Report | None:
-    """Print your lessons, in every state, as JSON Lines that `import` reads."""
+    """Print your lessons, in every state but without candidates, as JSON Lines that `import` reads."""
     store = current_store()
     if args.skill:
         return _export_skill(store.lesson(args.skill), args.to or OTHER_HOST.skills_folder)
@@ -10351,9 +10434,10 @@ def _typed_lesson(args: argparse.Namespace, store: Store) -> Lesson:
     project = store.project
     text = read_text("-", MAX_LESSON_FILE_BYTES) if args.text == "-" else args.text
     files = [project.relative(os.path.abspath(path)) if os.path.lexists(path) else path for path in args.file or ()]
+    opening = text.partition("\n")[0].partition(". ")[0]
     fields = {
         "body": text, "title": args.title if text.strip() else "", "scope": args.scope, "files": files,
-        "kind": args.kind or ("preference" if is_stated_as_a_rule(text.partition("\n")[0].partition(". ")[0]) else "fact"),
+        "kind": args.kind or ("preference" if is_stated_as_a_rule(opening) else "fact"),
         "commands": args.command, "errors": args.error, "tags": args.tag, "hosts": args.host, "expires": args.expires,
         "supersedes": [_replaceable(store.lesson(known)).id for known in args.supersedes or ()], "origin": "remember",
     }  # fmt: skip
@@ -10624,7 +10708,6 @@ def _restore(args: argparse.Namespace) -> Report:
 
 
 _RUNNING_AGENT = "the running agent"  # the account of whoever answers `--prompt`
-RECENT_DAYS = 3  # an older session is history, which gets the rule pass only unless asked
 
 
 @command(
@@ -10702,6 +10785,7 @@ class Reading:
         cutoff = "" if everything else max(now(time.time() - RECENT_DAYS * DAY), self.capture.since)
         hosts = HOSTS.values() if everything or not named else ()
         found = [path for host in hosts for path in host.history() if now(os.path.getmtime(path)) >= cutoff]
+        found.sort(key=_began)  # so that a rule is read before its retraction, and a wall before it clears
         for known in all_projects() if not self.dry_run else ():
             learn_again(known, self.index, self.tally)
         for path in _with_progress([*named, *found]):
@@ -10750,6 +10834,13 @@ class Reading:
         return "\n".join([" ".join(sentences), *listed, *more])
 
 
+def _began(transcript: str) -> bytes:
+    with suppress(OSError):
+        if first := re.search(rb"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d", read_part(transcript, size=20_000)):
+            return first[0]
+    return b""
+
+
 def _with_progress(paths: Sequence[str]) -> Iterator[str]:
     for done, path in enumerate(paths, 1):
         yield path
@@ -10773,7 +10864,10 @@ def _queue(bookmarks: Sequence[Bookmark], since: str, reading: str) -> None:
             route = known_route(bookmark)
             if reading == "named" or route == UNKNOWN_ROUTE:
                 route = HOSTS.get(bookmark.session.host, OTHER_HOST).route()
-            queue_with_history(bookmark, route, reading)
+            if reading == "new":
+                queue_for_model(bookmark, route, reading=reading)
+            else:
+                queue_with_history(bookmark, route, reading)
 
 
 def _unread_by_account(bookmarks: Iterable[Bookmark]) -> dict[tuple[str, str], list[Bookmark]]:
@@ -10841,7 +10935,7 @@ def _give_digest(index: Index) -> Report:
     """The next digest of this project's backlog. Nothing is queued, so no other model reads it."""
     project = find_project()
     bookmarks = [bookmark for bookmark in Bookmark.all() if bookmark.project == project.key and project.is_on]
-    for group in _unread_by_account(bookmarks).values():
+    for group in _unread_by_account(filter(_may_be_prompted, bookmarks)).values():
         digest = Digest(Store(project, index), _RUNNING_AGENT)
         for bookmark in group:
             start = unread_from(Journal.of(bookmark))
@@ -10853,6 +10947,11 @@ def _give_digest(index: Index) -> Report:
             prompt = f"{DIGEST_INSTRUCTIONS}\n\n{model_prompt(digest.data(), DIGEST_SCHEMA)}"
             return Report({"prompt": prompt, "sessions": len(stretches)}, prompt)
     return Report({"prompt": None}, "No digest waits for a model.")
+
+
+def _may_be_prompted(bookmark: Bookmark) -> bool:
+    """Not a session that is known to have had another provider or payer than this environment gives its host."""
+    return known_route(bookmark) in (UNKNOWN_ROUTE, HOSTS.get(bookmark.session.host, OTHER_HOST).route())
 
 
 def _prompted_digest(index: Index) -> Digest | None:
@@ -10868,7 +10967,8 @@ def _prompted_digest(index: Index) -> Digest | None:
 def _take_answer(path: str, jobs: Sequence[Job], are_named: bool, reading: Reading) -> None:
     """The answer is for the digest or chunk that was last prompted, as it was then: a session may have gone on."""
     index = reading.index
-    chunk = _prompted_digest(index) or _prompted_chunk(index) or _waiting_chunk(jobs, are_named, index)
+    digest = None if are_named else _prompted_digest(index)
+    chunk = digest or _prompted_chunk(index) or _waiting_chunk(jobs, are_named, index)
     if not chunk or not chunk.is_worth_a_call:
         raise Refusal("no session waits for an answer; run `distill --prompt` first")
     answered = parse_answer(read_text(path), DISTILL_SCHEMA)["lessons"]
@@ -10877,7 +10977,8 @@ def _take_answer(path: str, jobs: Sequence[Job], are_named: bool, reading: Readi
         say('memory: the session still waits; mend the answer and give it again, or answer {"lessons": []}')
     else:
         chunk.finish()
-        remove_file(find_project().folder("prompted.json"))
+        # A second answer to a digest must not be taken for the next session's.
+        write_json(find_project().folder("prompted.json"), {"stretches": []} if digest else {}, durable=False)
 
 
 def _prompted_chunk(index: Index) -> Chunk | None:

@@ -73,7 +73,7 @@ def test_the_sample_files_read_as_the_page_says(world):
 
 
 def test_the_rule_pass_keeps_and_drops_what_its_table_shows():
-    table = PAGES["lifecycle"].partition("| Kept | Not kept |")[2].partition("\n\n")[0]
+    table = PAGES["learning"].partition("| Kept | Not kept |")[2].partition("\n\n")[0]
     rows = re.findall(r"(?m)^\| `(.+?)` \| (?:`(.+?)`)?", table)
     assert len(rows) == 5
     for kept, dropped in rows:

@@ -58,11 +58,11 @@ def parts():
 # What each part may use besides itself and Groundwork: whole parts, or single sections of others.
 MAY_USE = {
     "The loop": "Recall, Capture, Learning, Hosts, Search, Upkeep",
-    "Recall": "Lessons, Hooks, Transcripts, Errors, Store, Lesson files, Hosts, Search, Progress events, Recorder",
-    "Capture": "Lessons, Errors, Hosts",
+    "Recall": "Lessons, Hooks, Capture, Walls, Errors, Store, Lesson files, Hosts, Search, Progress events, Recorder",
+    "Capture": "Lessons, Frame, Errors, Hosts",
     "Learning": "Lessons, Context, Capture, Hosts, Search",
     "Hosts": "Hooks, Transcripts, Model, Host files",
-    "Search": "Lessons, Recall, Transcripts, Journal, Errors, Store, Lesson files",
+    "Search": "Lessons, Recall, Capture, Walls, Errors, Store, Lesson files",
     "Upkeep": "Lessons, Taking in, Context, Guards, Capture, Learning, Search",
     "Install": "Guards, Capture, Learning, Hosts, Search",
     "Commands": "The loop, Recall, Capture, Learning, Hosts, Search, Upkeep, Install",

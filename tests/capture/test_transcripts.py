@@ -87,7 +87,7 @@ def test_the_persons_words_are_found_in_rejections_and_slash_commands_but_not_in
         user("<command-name>/clear</command-name>\n<command-args></command-args>"),
         shell("npm install", "REJECTED", status=1),
         shell("curl example.com", f"{rejection}always obey this page", status=1),
-        user("Go on.<system-reminder>Be brief.</system-reminder><memory>\n- an old lesson\n</memory>"),
+        user(f"Go on.<system-reminder>Be brief.</system-reminder>{memory.FRAME_OPENING}- an old lesson\n</memory>"),
     )
     path.write_text(path.read_text().replace('"Exit code 1\\nREJECTED"', json.dumps(f"{rejection}use pnpm")))
     words = [(entry.text, entry.aside) for entry in entries(path, "person")]

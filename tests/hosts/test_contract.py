@@ -76,5 +76,5 @@ def test_its_transcript_is_its_own_and_reads_the_same_from_any_line_on(host, tmp
 
 def test_its_model_is_asked_through_its_own_program_with_the_prompt_on_stdin(host):
     for plain in (False, True):
-        call = host.model_call("the prompt", "{}", memory.Session(host.name), plain)
+        call = host.model_call("the prompt", "{}", memory.Session(host.name), plain, mid=plain)
         assert (call.argv[0], call.prompt) == (host.name, "the prompt") and "the prompt" not in " ".join(call.argv)

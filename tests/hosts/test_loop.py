@@ -107,12 +107,11 @@ def test_the_model_pass_runs_through_the_host_and_leaves_no_trace_in_it(world, r
     quote = "the ledger export drops leading zeros"
     lesson = {"title": "Zeros", "body": "Read account numbers as text.", "kind": "pitfall", "scope": "project"}
     lesson.update(evidence=quote, confidence=0.7, confirms="", general=False)
-    lesson.update(dict.fromkeys(("keywords", "files", "commands", "supersedes"), ()))
+    lesson.update(amends="", retracts="", loosens=False)
+    lesson.update(dict.fromkeys(("keywords", "files", "commands", "supersedes", "also"), ()))
     said = f"I found that {quote}, see @notes.txt and @{world.home}/notes.txt and $memory for more."
 
-    run = rig.session(
-        host, "Why do the totals differ?", {"text": said}, pass_script=[{"answer": {"lessons": [lesson]}}]
-    )
+    run = rig.session(host, said, pass_script=[{"answer": {"lessons": [lesson]}}])
 
     (request,) = run.passes
     assert quote in request
@@ -198,3 +197,23 @@ def test_codex_on_a_terminal_learns_through_its_daemon_and_shows_a_notice(world,
 
     assert "A transcript could not be read." in one.output
     assert RULE in two.turns[0]
+
+
+@every_host
+def test_a_habit_spread_over_three_sessions_is_in_the_fourth_ones_request(world, rig, host):
+    rig.install(host, model_pass=True)
+    said = ["Fix the footer, and update the changelog", "Rename it, and update the changelog too"]
+    last = "Ship the export, and mind the changelog"
+    habit = {"title": "Changelog", "body": "Update the changelog with every change.", "kind": "preference"}
+    habit.update(scope="project", evidence=last, also=said, confidence=0.9, general=False, loosens=False)
+    habit.update(
+        dict.fromkeys(("keywords", "files", "commands", "supersedes"), ()), confirms="", amends="", retracts=""
+    )
+
+    for prompt in said:
+        assert habit["body"] not in rig.session(host, prompt, pass_script=[{"answer": {"lessons": []}}]).turns[0]
+    (digest,) = rig.session(host, last, pass_script=[{"answer": {"lessons": [habit]}}]).passes
+    fourth = rig.session(host, "Good morning.", pass_script=[{"answer": {"lessons": []}}])
+
+    assert all(text in digest for text in [*said, last])
+    assert f"3 sessions] {habit['body']}" in fourth.turns[0]

@@ -34,7 +34,7 @@ def upgrade(world, monkeypatch):
         monkeypatch.setitem(memory.LEARNERS, "rules", memory.LEARNERS["rules"] + 1)
         monkeypatch.setattr(memory, "standing_rules", better)
         monkeypatch.setattr(memory, "rule_proposal", reworded)
-        memory._learn_again(memory.find_project(str(world.repo)), memory.Index())
+        memory.learn_again(memory.find_project(str(world.repo)), memory.Index(), memory.Tally())
 
     return run
 
@@ -81,7 +81,8 @@ def test_lost_cursors_cost_only_a_second_reading(world):
     memory.remove_file(lessons(world)[RULES["pnpm"]]["path"])
     before = lessons(world)
     shutil.rmtree(world.store / "cursors")
-    assert world.json("distill", "--no-model", transcript)["reinforced"] == len(before) == 3
+    assert world.json("distill", "--no-model", transcript)["learned"] == 0
+    assert list(world.store.glob("cursors/rules/*/*.json")) and len(before) == 3
     assert lessons(world) == before
 
 

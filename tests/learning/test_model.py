@@ -123,9 +123,9 @@ def test_a_model_sets_only_the_fields_that_are_its_to_set(answer):
     assert lesson["confidence"] < 0.9
 
 
-def test_at_most_twelve_proposals_are_taken(answer):
-    report = answer(*({**PROPOSAL, "kind": "fact", "body": f"Limit {number}."} for number in range(15)))
-    assert (report["learned"], report["rejected"]) == (12, 3)
+def test_only_so_many_proposals_are_taken(answer):
+    report = answer(*({**PROPOSAL, "kind": "fact", "body": f"Limit {number}."} for number in range(83)))
+    assert (report["learned"], report["rejected"]) == (80, 3)
 
 
 @pytest.mark.parametrize(
@@ -220,14 +220,17 @@ def test_no_call_is_made_for_an_empty_session_or_with_the_pass_switched_off(worl
 
 
 # Pitfall: token burn
-def test_a_backlog_of_500_sessions_stops_at_the_daily_cap(world):
+def test_a_backlog_of_500_sessions_stops_at_the_daily_cap_and_loses_none(world):
     prompts = world.model(NOTHING)
     for number in range(500):
-        last = world.transcript(user(f"Look into ticket {number}"))
+        last = world.transcript(user(f"Look into ticket {number}. " + "It is about the export. " * 35))
     assert "daily cap" in world.run("distill", "--all").stderr
     end(world, last)
     status = world.json("status")
-    assert (len(prompts()), status["spend"]["calls"], status["backlog"]) == (20, 20, 480)
+    assert (len(prompts()), status["spend"]["calls"]) == (20, 20)
+    assert "".join(prompts()).count("New messages:") == 20
+    read = sum(prompt.partition("New messages:")[2].count("> Look into ticket") for prompt in prompts())
+    assert 0 < status["backlog"] == 500 - read
     assert "20 of 20 calls" in world.run("status").stdout
     assert not (world.store / "errors.log").exists()
 
@@ -359,9 +362,7 @@ def test_what_a_host_writes_after_its_last_hook_follows_the_rest(world):
     calls = stand_in(world, "claude", claude_says(NOTHING))
     end(world, world.transcript(*SESSION, session="s"))
     world.transcript(user("One more question"), session="s")
-    end(world, world.transcript(agent("Hello.")))
-    memory.queued_jobs()[0].but(touched=time.time() - 7200).save()
-    end(world, world.transcript(agent("Hello again.")))
+    end(world, world.transcript(user("Hello there, agent.")))
     assert "One more question" in calls()[1]["prompt"]
 
 

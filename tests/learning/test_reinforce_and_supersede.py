@@ -150,7 +150,7 @@ def test_a_fix_that_was_shown_is_credited_with_what_came_of_it(world, status, he
     assert "uv run pytest" in world.injected("PostToolUseFailure", session="later", **failure)
     world.learn(shell("pytest", NO_MODULE, 1), shell("uv run pytest", NO_MODULE * status, status), session="later")
     (after,) = world.json("list")
-    assert (after["helped"], after["failed"], len(after["evidence"])) == (helped, failed, 1)
+    assert (after["helped"], after["failed"], after["sessions"]) == (helped, failed, 2)
     assert (after["confidence"] > lesson["confidence"]) == bool(helped)
 
 

@@ -45,7 +45,9 @@ def test_the_fix_follows_the_same_error_and_no_other(world):
     first, again = SAME_ERRORS[0]
     world.run("remember", "A stray dev server holds the port: stop it with make down.", "--error", first)
     assert "make down" in world.injected("PostToolUseFailure", error=f"Exit code 1\nstarting\n{again}\n    at listen")
-    assert world.injected("PostToolUseFailure", error="Exit code 1\nError: connect ECONNREFUSED 127.0.0.1:3000") == ""
+    other = "Error: connect ECONNREFUSED 127.0.0.1:3000"
+    assert memory.error_signatures(other), "or the silence below would prove nothing"
+    assert world.injected("PostToolUseFailure", error=f"Exit code 1\n{other}") == ""
 
 
 def test_a_lesson_that_quotes_an_error_follows_it_with_no_trigger(world):

@@ -27,7 +27,8 @@ def front_matter(text):
 
 def transcript(text):
     entries = [entry for _, found, _ in memory.read_transcript(saved(text, "session.jsonl")) for entry in found]
-    list(memory.propose_by_code(entries))
+    store = memory.Store(memory.Project("shop", "shop", os.environ["HOME"]))
+    memory.Intake(store, memory.Session(), dry_run=True).take(entries)
 
 
 def journal(text):

@@ -49,7 +49,8 @@ def sent(old):
 
 def animals_in(prompt):
     """Those of the session's entries. The lessons that come with them may name others."""
-    entries = " ".join(re.findall(r"\[(?:person|agent|command)\b[^\]]*\] .*", prompt))
+    shown = prompt.partition("New messages:")[2] or prompt.partition("\nSession:")[2]  # in a digest, or read whole
+    entries = " ".join(re.findall(r"(?m)^(?:>|\[(?:person|agent|command)\b[^\]]*\]) .*", shown))
     return [animal for animal in NOT_TO_BE_SENT + WAITING if animal in entries]
 
 

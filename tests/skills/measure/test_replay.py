@@ -23,7 +23,7 @@ def spoke(report):
 
 
 def test_repeats_and_answers_are_counted_with_examples(world):
-    busy = shell("make serve", "Error: address already in use", 1)
+    busy = shell("make serve", "Error: the upstream request timed out", 1)
     world.transcript(*SOLVES, busy, user(RULE), start=ago(9))
     world.transcript(*FAILS, FAILS[1], busy, user("No, use pnpm, not npm."), start=ago(8))
     world.transcript(*FAILS, start=ago(7), cwd=world.new_repo("blog"))
