@@ -3939,6 +3939,7 @@ _SETUP = (
 )
 _REPORTING = r"(?:\S*/)?([\w.-]+|\(eval\)): ?(?:line )?\d*:? "  # how a shell or a small program opens its complaint
 _TRIMMED = r"\| ?(?:tail|head)[ \dn-]{0,12}$"
+_COMPLAINING = r"(?i)(?!.{0,40}(?:warn|deprecat)).{0,40}(?:\berr|error|fatal|×|: )"  # and not merely reporting
 _SHELLS = ("sh", "bash", "zsh", "(eval)")
 MAX_OUTPUT_CHARS = 20_000  # that are read of one command's: its opening and its end
 MAX_ERROR_LINES = 3
@@ -3984,7 +3985,7 @@ def hidden_error_lines(command: str, output: str) -> list[str]:
     if not mentions(command, "|;\n`"):
         return []
     if re.search(_TRIMMED, command) and not is_exploring(command):
-        lines = [line for line in error_lines(output) if re.match(r"(?i).{0,40}(?:\berr|error|fatal|×|: )", line)]
+        lines = [line for line in error_lines(output) if re.match(_COMPLAINING, line)]
         return lines or re.findall(r"(?m)^.{0,60}\b[1-9]\d* (?:fail(?:ed)?|errors?)\b.{0,60}$", output[-500:])[-1:]
     found = []
     for line in output[:2000].split("\n")[:5] + output[-2000:].split("\n")[-5:]:
@@ -4393,7 +4394,7 @@ SHORT_MESSAGE = 80  # characters, below which one may need what the agent had ju
 KEPT_BYTES = 5000  # of the lessons and candidates so far
 MAX_EARLIER = 12  # messages that are shown again, since they are like the new ones
 SEARCHED_EARLIER = 2000  # the latest messages, among which those are sought
-ALIKE = 0.3  # of their weight that two messages share, for one to be shown beside the other
+ALIKE = 0.3  # of their weight that two clauses share, for their messages to be shown together
 MAX_UNCURED = 4  # walls in one digest
 _REACTING = r"(?i)\b(?:no|not|don'?t|never|stop|why|again|wrong|instead|that|this|it)\b"
 DIGEST_INSTRUCTIONS = """\
@@ -4629,30 +4630,39 @@ def _messages_in(project: str, name: str, version: str) -> list[Message]:
 
 
 def _most_alike(new: Sequence[Message], earlier: Sequence[Message]) -> list[Message]:
-    """For each new message the earlier one that shares most of its rarer words, and of those pairs the closest."""
-    bags = [set(terms(message.source.entry.text)) - common_terms() for message in earlier]
-    holders: dict[str, list[int]] = {}
-    for position, bag in enumerate(bags):
-        for term in bag:
-            holders.setdefault(term, []).append(position)
+    """The earlier messages with a clause that shares most of its rarer words with a clause of a new one."""
+    owners = []
+    clauses = []
+    holders: dict[str, list[int]] = {}  # the clauses that have each term
+    for owner, message in enumerate(earlier):
+        for clause in _clauses_of(message):
+            for term in clause:
+                holders.setdefault(term, []).append(len(clauses))
+            owners.append(owner)
+            clauses.append(clause)
 
-    def weight(bag: Iterable[str]) -> float:
-        return sum(math.log(2 + len(earlier) / (1 + len(holders.get(term, ())))) for term in bag)
+    def weight(clause: Iterable[str]) -> float:
+        return sum(math.log(2 + len(clauses) / (1 + len(holders.get(term, ())))) for term in clause)
 
     closest: dict[int, float] = {}
-    for message in new:
-        bag = set(terms(message.source.entry.text)) - common_terms()
-        sharing = Counter(position for term in bag for position in holders.get(term, ()))
+    for clause in (clause for message in new for clause in _clauses_of(message)):
+        sharing = Counter(place for term in clause for place in holders.get(term, ()))
         scores = {
-            position: weight(bag & bags[position]) / math.sqrt(weight(bag) * weight(bags[position]))
-            for position, shared in sharing.most_common(30)
-            if shared > 1 or min(len(bag), len(bags[position])) <= 3
+            place: weight(clause & clauses[place]) / math.sqrt(weight(clause) * weight(clauses[place]))
+            for place, _ in sharing.most_common(30)
         }
-        for position in sorted(scores, key=scores.__getitem__, reverse=True)[:2]:
-            if scores[position] >= ALIKE:
-                closest[position] = max(closest.get(position, 0), scores[position])
+        for place in sorted(scores, key=scores.__getitem__, reverse=True)[:2]:  # so that one chore cannot fill it
+            if scores[place] >= ALIKE:
+                likeness = scores[place] * weight(clause & clauses[place])  # sharing one common word says little
+                closest[owners[place]] = max(closest.get(owners[place], 0), likeness)
     best = sorted(closest, key=closest.__getitem__, reverse=True)[:MAX_EARLIER]
-    return [earlier[position] for position in sorted(best)]
+    return [earlier[owner] for owner in sorted(best)]
+
+
+def _clauses_of(message: Message) -> list[set[str]]:
+    """The telling terms of each clause. A habit is one clause of an order whose others differ every time."""
+    parts = re.split(r"[,;.!?]\s|\b(?:and|then|also)\b", message.source.entry.text)
+    return [clause for part in parts if (clause := set(terms(part)) - common_terms())]
 
 
 def _briefly(entry: Entry) -> Entry:

@@ -70,7 +70,7 @@ def journals(world):
 
 def test_the_worker_sends_each_session_from_where_it_was_and_only_once(old, sent):
     start_a_session(old)
-    assert sent() == ["bison", "marmot", "tapir", "vole"]  # the other sessions may still be going on
+    assert {"bison", "marmot", "tapir", "vole"} <= set(sent())  # those were due, and others may share their digest
     start_a_session(old, LATER)
     assert sent() == sorted(WAITING)
     start_a_session(old, LATER + 3600)
