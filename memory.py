@@ -2293,10 +2293,11 @@ _ADDED_BLOCK = r"(?m)^[ \t]*<([a-z]+(?:[_-][a-z]+)+|stdin)\b[^<>\n]{0,400}>"  # 
 _WRAPPER_TAG = r"system|instruction|context|reminder|^ide_"  # of a block that says nothing of the work
 _REQUEST_HEADING = r"(?m)^#+ My request for \w+:"  # what an editor has attached stands before it
 _NOT_TYPED = (  # how a whole message opens when a program or a model has written it
-    r"(?i)(?:please )?implement (?:the following|this) plan:|a previous agent produced|this session is being continued"
-    r"|another \w+ session sent|this is a comment left during a code review|verify each finding against"
-)
-_BRIEF = r"(?i)#{1,3} \S|you are (?:an?|the) "  # and, if it is long, how a template or an agent's brief does
+    "implement the following plan:", "please implement this plan:", "a previous agent produced",
+    "this session is being continued", "another claude session sent", "this is a comment left during a code review",
+    "verify each finding against",
+)  # fmt: skip
+_BRIEF = ("# ", "## ", "### ", "you are a ", "you are an ", "you are the ")  # and a long template or agent's brief
 _HANDING_OVER = (  # what follows is pasted: "the reviewer wrote:", "address these comments:", or a letter
     r"(?i)(?:\b(?:wrote|said|says|sent|commented)|\b(?:this|these|following) (?:e-?mail|message|review|comments?"
     r"|findings"
@@ -2322,20 +2323,22 @@ def words_in(prompt: str) -> Words:
     rest = without_frames(prompt)
     own: list[str] = []
     brought = []
-    if heading := re.search(_REQUEST_HEADING, rest):
+    # Each pattern is tried only where it could match, which mostly spares a hook compiling it.
+    if "# My request" in rest and (heading := re.search(_REQUEST_HEADING, rest)):
         brought.append(rest[: heading.start()])
         rest = rest[heading.end() :]
-    while len(own) < MAX_BLOCKS and (block := re.search(_ADDED_BLOCK, rest)):
+    while "<" in rest and len(own) < MAX_BLOCKS and (block := re.search(_ADDED_BLOCK, rest)):
         own.append(rest[: block.start()])
         content, _, after = rest[block.end() :].partition(f"</{block[1]}")
         if not re.search(_WRAPPER_TAG, block[1]):
             brought.append(content)
         rest = after.partition(">")[2]
     text = "".join([*own, rest]).strip()
-    if handover := re.search(_HANDING_OVER, text[:MIN_TEMPLATE_CHARS]):
+    if "\n" in text and (handover := re.search(_HANDING_OVER, text[:MIN_TEMPLATE_CHARS])):
         brought.append(text[handover.end() :])
         text = text[: handover.end()].strip()
-    if re.match(_NOT_TYPED, text) or (len(text) > MIN_TEMPLATE_CHARS and re.match(_BRIEF, text)):
+    opening = text[:60].lower()
+    if opening.startswith(_NOT_TYPED) or (len(text) > MIN_TEMPLATE_CHARS and opening.startswith(_BRIEF)):
         brought.append(text)
         text = ""
     return Words(text, "\n".join(brought).strip())
@@ -3105,6 +3108,7 @@ def propose_by_code(
     """`earlier` entries have been read before, but an error among them may only now get its cure."""
     both = [*earlier[-FIX_WINDOW:], *entries]
     first_new = len(both) - len(entries)
+    proposed: dict[str, bool] = {}  # each error's signature, and whether with a cure: an agent can hit one wall all day
     for position, entry in enumerate(both):
         if entry.role == "person" and position >= first_new:
             yield from _retractions(entry, witness.journal.session.id, store)
@@ -3116,7 +3120,11 @@ def propose_by_code(
             later = both[position + 1 : position + 1 + FIX_WINDOW]
             cure = find_cure(wall, later)
             is_news = position + (cure.distance if cure else 0) >= first_new
-            if is_news and not is_slip(wall, later):
+            error = signature(wall.error)
+            if error in proposed and (proposed[error] or not cure):
+                continue
+            if is_news and (cure or wall.looks != "work") and not is_slip(wall, later):
+                proposed[error] = bool(cure)
                 yield from wall_proposals(wall, cure, witness)
 
 
@@ -3522,7 +3530,9 @@ class Wall(Record):
 
 def wall_in(entry: Entry) -> Wall | None:
     """None for a command that worked, or that only looked for something where it is not."""
-    lines = [line for line in entry.error.split("\n") if error_signatures(line) and MASK not in line]
+    lines = [line for line in entry.error.split("\n") if MASK not in line and error_signatures(line)]
+    if not lines:
+        return None
     commands = [words for words in shell_commands(entry.text) if re.fullmatch(r"\w[\w.+-]+", words[0])]
     working = [words for words in commands if working_commands(" ".join(words[:2]))]
     plain = [line for line in lines if is_environment_error(line) or _system_advice(line, entry.text)]
@@ -3573,8 +3583,6 @@ def _prefix_of(command: Sequence[str], error: str) -> str:
 
 def wall_proposals(wall: Wall, cure: Cure | None, witness: Witness) -> Iterator[Proposal]:
     """A plain wall, or one that a step has cured, is learned at first sight, and any other once two sessions met it."""
-    if wall.looks == "work" and not cure:
-        return
     sessions = witness.sessions_with(signature(wall.error))
     if not wall.is_plain and not cure:
         sessions = list(extended(witness.sessions_with(_error_family(wall.error, wall.prefix)), sessions))
@@ -3711,10 +3719,10 @@ def _proof_needed(wall: Lesson) -> int:
 def clear_walls(store: Store, entries: Sequence[Entry], witness: Witness) -> None:
     """Retire each wall whose very command has now worked, without the cure, in several sessions since it was hit."""
     forms = set(store.index.keys_starting(store.own, "form:", most=100_000))
-    commands = [entry for entry in entries if entry.role == "command"] if forms else []
-    for entry in commands:
+    worked = [entry for entry in entries if entry.role == "command" and not entry.exit and not entry.error]
+    for entry in worked if forms else ():
         key = f"form:{form_key(entry.text)}"
-        if key not in forms or entry.exit or entry.error:
+        if key not in forms:
             continue
         for wall in lessons_in(store.index.keyed(store.own, [key])):
             if wall.state != "active" or wall.pinned or wall.edited or entry.at <= wall.updated:
@@ -3760,7 +3768,10 @@ class Cure(Record):
 
 def form_of(line: str) -> str:
     """A shell line without what only places it or trims its output."""
-    return one_line(re.sub(_TRIMMING, "", re.sub(r"^cd /\S+ && ", "", line), count=1))
+    if line.startswith("cd /"):
+        line = re.sub(r"^cd /\S+ && ", "", line)
+    start, end = line[:-40], line[-40:]  # searching only the end is what makes this quick
+    return one_line(start + re.sub(_TRIMMING, "", end, count=1) if mentions(end, ">|") else line)
 
 
 def _folder_in(line: str) -> str:
@@ -3776,6 +3787,8 @@ def find_cure(wall: Wall, later: Sequence[Entry]) -> Cure | None:
     is_setup_error = wall.lacks_something
     if re.search(f"(?i){NETWORK}|{LUCK}", wall.failure.error):  # a way out of a sandbox does not show in a command
         return None
+    if not is_setup_error and not any(failed in one_line(entry.text) for entry in later if entry.role == "command"):
+        return None  # then only the same command could show a cure
     setup: list[str] = []
     has_person_spoken = False  # and perhaps mended it
     for distance, entry in enumerate(later, 1):
@@ -3962,7 +3975,9 @@ def may_be_setup_error(line: str) -> bool:
 def error_lines(output: str) -> list[str]:
     """The few lines of a command's output that say what went wrong: the environment's, the first and the last."""
     found = _complaints(output)
-    telling = [line for line in found if is_environment_error(line)][:1]
+    if len(found) < MAX_ERROR_LINES:
+        return found
+    telling = list(islice(filter(is_environment_error, found), 1))
     opening = unique([*telling, *found[:MAX_ERROR_LINES]])[: MAX_ERROR_LINES - 1]
     return list(unique([*opening, *found[-1:]]))
 
@@ -3972,7 +3987,10 @@ def _complaints(output: str) -> list[str]:
     if not sounds_like_error(text):
         return []
     lines = (one_line(line[:400]) for line in without_colour(text).split("\n"))
-    complaints = (re.sub(_RUNNER, "", line) for line in lines if sounds_like_error(line))
+    complaints = [re.sub(_RUNNER, "", line) for line in lines if sounds_like_error(line)]
+    if '{"' in text and '"errors":' in text:  # an API's answer, of which only the messages say anything
+        messages = re.findall(r'"message": ?"([^"\\]{1,300})"', text)
+        complaints = messages + [line for line in complaints if not (messages and line.startswith("{"))]
     return list(unique(line for line in complaints if not re.match(_EMPTY_ERROR, line.lower())))
 
 
@@ -3990,7 +4008,8 @@ def hidden_error_lines(command: str, output: str) -> list[str]:
     found = []
     for line in output[:2000].split("\n")[:5] + output[-2000:].split("\n")[-5:]:
         reporter = re.match(_REPORTING, line) if ": " in line else None
-        if reporter and (reporter[1] in _SHELLS or (runs(command, reporter[1]) and is_environment_error(line))):
+        is_own = reporter and reporter[1] in command and is_environment_error(line) and runs(command, reporter[1])
+        if is_own or (reporter and reporter[1] in _SHELLS):
             found.append(one_line(line[:400]))
     return list(unique(found))[:MAX_ERROR_LINES]
 
@@ -4010,6 +4029,8 @@ def signature(line: str) -> str:
 def _is_lasting(word: str) -> bool:
     """Whether a word of an error is the same at every sighting. A relative path in quotes names what is missing."""
     bare = word.strip("\"'`()[]<>,.:;")
+    if bare.isalpha():
+        return True
     if re.fullmatch(r"@[\w.-]+/[\w.-]+|(?:e|ts|cs)\d{3,5}|[a-z_]*[g-z_][a-z_]*\d{1,2}[a-z_]*", bare):
         return True  # a package, an error's code, or a name such as `sqlite3`
     if not bare or any(map(str.isdigit, bare)):
@@ -4632,7 +4653,7 @@ def _messages_in(project: str, name: str, version: str) -> list[Message]:
 def _most_alike(new: Sequence[Message], earlier: Sequence[Message]) -> list[Message]:
     """The earlier messages with a clause that shares most of its rarer words with a clause of a new one."""
     owners = []
-    clauses = []
+    clauses: list[set[str]] = []
     holders: dict[str, list[int]] = {}  # the clauses that have each term
     for owner, message in enumerate(earlier):
         for clause in _clauses_of(message):
