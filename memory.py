@@ -3490,6 +3490,7 @@ MIN_FAMILY_WORDS = 3
 MAX_ERROR_CHARS = 150  # of an error in a lesson's text
 MAX_QUOTED_CHARS = 70  # of a command in a lesson's text; a longer one is named by its first words
 CLEARED = "cleared"  # the tag of a wall that has retired by itself, and so may come back
+NETWORK = r"could not resolve host|no such host|error connecting to"
 LUCK = r"assert|timed? ?out|temporar|rate limit|\b5\d\d\b|connection reset|try again"  # what a plain retry may cure
 _WORK = (  # failing tests, faults in new code, wrong guesses at a path, the state of a checkout, and bad luck
     rf"(?i){LUCK}|expect(?:ed\b|\()|\bwant\b|^\W*(?:\(fail\)|fail(?:ed)?\b.*test|✗|✕|●)|\bts\d+\b|^\S+\.\w+[:(]\d+"
@@ -3508,6 +3509,13 @@ _SYSTEM_PROGRAMS = frozenset(
     python3 readlink realpath rg sed sha256sum sort stat tac tail tar timeout tree watch wget xargs yq""".split()
 )
 _SHELL = r"^(?:\S*/)?(?:\(eval\)|zsh|bash|sh)(?::eval)?:(?: line)? ?\d*:? "
+_HINTS = {  # what a kind of error usually means, for a wall with no cure. Each says no more than is known.
+    NETWORK: "A sandbox may be blocking the network: ask for access rather than retry.",
+    "operation not permitted|read-only file": "A sandbox may forbid that: ask for access, or work where it allows.",
+    "/dev/tty|not a tty": "It needs a terminal: pass its answers as flags, or leave it to the person.",
+    r"\.lock\W+ file exists": "Another process may hold the lock: run such commands one at a time.",
+    "cannot find (?:module|package)|no module named|export named": "Check that dependencies are installed and built.",
+}
 
 
 class Wall(Record):
@@ -3617,12 +3625,12 @@ def _wall_title(wall: Wall) -> str:
 def _wall_text(wall: Wall, cure: Cure | None, folder: str) -> str:
     failed = form_of(wall.failure.text)
     if len(failed) > MAX_QUOTED_CHARS // 2 or MASK in failed:
-        failed = wall.prefix
+        start = failed.find(f"{wall.prefix} ")
+        is_telling = " " in wall.prefix or start < 0 or MASK in failed  # `pnpm` alone says too little
+        failed = wall.prefix if is_telling else clip(failed[start:], MAX_QUOTED_CHARS)
     error = _gist_of(wall.error.replace(f"{folder}/", "") if len(folder) > 1 else wall.error)
-    advice = cure.advice if cure else ""
-    if not cure and re.search(f"(?i){NETWORK}", wall.error):
-        advice = "A sandbox may be blocking the network."
-    return joined(" ", f'`{failed}` failed with "{error}".', advice)
+    hints = (hint for pattern, hint in _HINTS.items() if re.search(f"(?i){pattern}", wall.error))
+    return joined(" ", f'`{failed}` failed with "{error}".', cure.advice if cure else next(hints, ""))
 
 
 def _gist_of(error: str) -> str:
@@ -3701,6 +3709,8 @@ def kinship(wall: Lesson) -> str:
     """
     if not (wall.errors and wall.commands and wall.forms):
         return ""
+    if re.search(f"(?i){NETWORK}", wall.errors[0]):
+        return "network"  # whichever program met it
     if limit := re.search(LIMIT, wall.errors[0]):
         return f"{wall.commands[0].split()[0]} {limit[0].lower()}"
     return "" if wall.fix or is_environment_error(wall.errors[0]) else _error_family(wall.errors[0], wall.commands[0])
@@ -3936,7 +3946,6 @@ UNACCEPTED = (
     r"(?i)(?:unknown|unrecognized|illegal|invalid|unexpected|no such) (?:json )?(?:option|flag|(?:sub)?command|argument"
     r"|field:)|missing script|script not found|no.script|no rule to make"
 )
-NETWORK = r"could not resolve host|no such host|error connecting to"
 LIMIT = rf"(?i)operation not permitted|read-only file|exec format|/dev/tty|not a tty|externally.managed|{NETWORK}"
 _UNSET = r"[Mm]issing (?:\w+ ){0,3}[A-Z]+_[A-Z_]+\b|\b[A-Z]+_[A-Z_]+\b.{0,30} (?:is not set|must be set|is required)"
 _ENVIRONMENT = (
