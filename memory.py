@@ -3512,9 +3512,9 @@ _SHELL = r"^(?:\S*/)?(?:\(eval\)|zsh|bash|sh)(?::eval)?:(?: line)? ?\d*:? "
 _HINTS = {  # what a kind of error usually means, for a wall with no cure. Each says no more than is known.
     NETWORK: "A sandbox may be blocking the network: ask for access rather than retry.",
     "operation not permitted|read-only file": "A sandbox may forbid that: ask for access, or work where it allows.",
-    "/dev/tty|not a tty": "It needs a terminal: pass its answers as flags, or leave it to the person.",
+    "/dev/tty|not a tty": "It needs a terminal, so ask the person to run it.",
     r"\.lock\W+ file exists": "Another process may hold the lock: run such commands one at a time.",
-    "cannot find (?:module|package)|no module named|export named": "Check that dependencies are installed and built.",
+    r"(?:find (?:module|package)|(?:module|export) named) \W?[@\w]": "Check that dependencies are installed and built.",
 }
 
 
@@ -3885,6 +3885,8 @@ def _is_variant(wall: Wall, failed: str, worked: str, is_setup_error: bool) -> b
         return False
     old = working_commands(failed)[0]
     new = working_commands(worked)[-1]
+    if old[0] in ("npm", "pnpm", "yarn", "bun") and added & {"npx", "bunx", "dlx"}:
+        return False  # the project lacks the program, so that ran whatever the registry has by its name
     purpose = _shared_purpose(old, new)
     if {"install", "add", "show", "list"} & set(new[1:4]) - purpose:
         return False
@@ -3903,6 +3905,8 @@ def _drops_the_culprit(wall: Wall, failed: str, worked: str, dropped: set[str]) 
     """Whether a command is the failed one without its wrapper, or without the flag that the error names."""
     if failed.endswith(f" {worked}") and not mentions(failed.removesuffix(worked), "&|;"):
         return True
+    if any("/" in word for word in dropped):
+        return False  # without its path it works on something else
     return len(dropped) <= 2 and any(word.startswith("-") and word in bare_words(wall.error) for word in dropped)
 
 

@@ -79,9 +79,12 @@ NO_FIXES = {
     ),
     "ending a process": ("npm start", "Error: address already in use", ["kill -9 48213", "npm start"]),
     "another project's build": ("cargo build", "error: the toolchain is missing", ["npm run build"]),
+    "a stranger's package": ("pnpm biome ci", 'error: Command "biome" not found', ["npx biome ci"]),
+    "another folder": ("git -C ../api status", "error: unexpected argument '-C' found", ["git status"]),
     "a secret": ("make deploy", "error: API_TOKEN is not set", [f"API_TOKEN={memory.MASK} make deploy"]),
 }
 PLAIN = ("another job", "a look at the help", "an install that nothing confirms", "more privilege", "a secret")
+PLAIN += ("a stranger's package", "another folder")
 
 
 @pytest.fixture
