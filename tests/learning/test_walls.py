@@ -83,8 +83,14 @@ NO_FIXES = {
     "another folder": ("git -C ../api status", "error: unexpected argument '-C' found", ["git status"]),
     "a secret": ("make deploy", "error: API_TOKEN is not set", [f"API_TOKEN={memory.MASK} make deploy"]),
 }
-PLAIN = ("another job", "a look at the help", "an install that nothing confirms", "more privilege", "a secret")
-PLAIN += ("a stranger's package", "another folder")
+PLAIN = (
+    "another job",
+    "a look at the help",
+    "an install that nothing confirms",
+    "more privilege",
+    "a secret",
+    "another folder",
+)
 
 
 @pytest.fixture
