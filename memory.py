@@ -675,6 +675,8 @@ def take_in_live(transcript: str, route: str, index: Index, has_ended: bool) -> 
     """`take_in` for a session that is going on, or has just ended. What is new in it then waits for a model too."""
     capture = Capture(Tally())
     with journals_locked(index.deadline):
+        if route == UNKNOWN_ROUTE:  # a hook may have told us while we waited for the lock
+            route = known_route(Bookmark.of(transcript))
         queue_from_here(Bookmark.of(transcript), route)
         try:
             take_in(transcript, capture, index)
@@ -758,7 +760,7 @@ def _take_unticketed(transcript: str, index: Index) -> None:
     bookmark = Bookmark.of(transcript)
     with suppress(Refusal, FileNotFoundError):  # a refusal is on the bookmark, for `doctor`
         if stamp(transcript) != bookmark.stamp and _is_ours_to_read(bookmark):
-            take_in_live(transcript, known_route(bookmark), index, has_ended=False)
+            take_in_live(transcript, UNKNOWN_ROUTE, index, has_ended=False)
         elif bookmark.journal:  # a process may have been killed between journalling and learning
             with journals_locked(index.deadline):
                 rule_pass(Journal.of(bookmark), index, Tally())
@@ -1195,7 +1197,7 @@ def _before_tool(context: Context, command: str, files: Sequence[str]) -> list[H
     paths = [context.project.relative(path) for path in files[:MAX_LOOKED_UP]]
     if paths:
         paths += [old for old, new in renames(context.project, ask_git=False).items() if new in paths]
-    keys = {f"command:{words[0]}" for words in shell_commands(command)[:MAX_LOOKED_UP]}
+    keys = {f"command:{program}" for program in programs_of(command)[:MAX_LOOKED_UP]}
     keys.update(f"file:{part}" for path in paths for part in [*path.split("/"), "*"])
     called = []
     for lesson in lessons_in(context.index.keyed(context.lesson_shelves, sorted(keys), most=30)):
@@ -3287,8 +3289,11 @@ def _rule_in(sentence: str, is_specification: bool, is_about_a_feature: bool) ->
     """The sentence if it is a rule, or else its closing clauses if they are: "wrong again, we use pnpm"."""
     if len(sentence) > MAX_RULE_CHARS or MASK in sentence or sentence.rstrip("\"')").endswith(tuple("?？:吗か")):
         return ""
-    if re.search(_UNSURE, sentence.lower()) or re.search(_RETRACTING, sentence):
+    if re.search(_RETRACTING, sentence):
         return ""
+    if re.search(_UNSURE, sentence.lower()):  # what is concluded from a statement casts no doubt on it
+        premise, so, _ = sentence.partition(", so ")
+        return _rule_in(premise, is_specification, is_about_a_feature) if so else ""
     for start in [0, *(gap.end() for gap in re.finditer(_CLAUSE_END, sentence))]:
         rule = re.sub(_LEAD_IN, "", sentence[start:])
         said = _plain(rule)
@@ -3491,12 +3496,14 @@ MAX_ERROR_CHARS = 150  # of an error in a lesson's text
 MAX_QUOTED_CHARS = 70  # of a command in a lesson's text; a longer one is named by its first words
 CLEARED = "cleared"  # the tag of a wall that has retired by itself, and so may come back
 NETWORK = r"could not resolve host|no such host|error connecting to"
+UNBUILT = r"(?:not found in|cannot find) module \S+/(?:dist|build|out)/"  # what a build makes is missing or stale
 LUCK = r"assert|timed? ?out|temporar|rate limit|\b5\d\d\b|connection reset|try again"  # what a plain retry may cure
 _WORK = (  # failing tests, faults in new code, wrong guesses at a path, the state of a checkout, and bad luck
     rf"(?i){LUCK}|expect(?:ed\b|\()|\bwant\b|^\W*(?:\(fail\)|fail(?:ed)?\b.*test|✗|✕|●)|\bts\d+\b|^\S+\.\w+[:(]\d+"
     r"|\bpanic"
     r"|(?:type|reference|name|value|attribute|index|indentation)error|syntax ?error(?!: export)|undefined:|error\[e\d"
     r"|no such file|enoent|cannot access|can't (?:open|read)|pathspec|not a directory|is a directory|file not found"
+    r"|module \W\.\.?/"
     r"|conflict|nothing to|already exists|local changes|unstaged|rejected|failed to push|upstream|unknown revision"
     r"|\b404\b|\bwarn|deprecat|interrupt|sibling"
     r"|tool_use_error|doesn't want|is unused|never (?:used|read)|^\{|[{;]$|=>|\berrors\b|\d+ (?:errors?|fail\w*"
@@ -3514,7 +3521,11 @@ _HINTS = {  # what a kind of error usually means, for a wall with no cure. Each 
     "operation not permitted|read-only file": "A sandbox may forbid that: ask for access, or work where it allows.",
     "/dev/tty|not a tty": "It needs a terminal, so ask the person to run it.",
     r"\.lock\W+ file exists": "Another process may hold the lock: run such commands one at a time.",
+    UNBUILT: "The build is missing or stale: build first.",
     r"(?:find (?:module|package)|(?:module|export) named) \W?[@\w]": "Check that dependencies are installed and built.",
+    r"(?:unknown|unrecognized|unexpected) (?:json )?(?:field|option|flag|argument|(?:sub)?command)": (
+        "The installed version lacks that: see its --help."
+    ),
 }
 
 
@@ -3571,7 +3582,7 @@ def _is_about_its_words(error: str, line: str, culprit: Sequence[str]) -> bool:
     if re.match(_SOURCE_RUN, " ".join(culprit)) or re.search(rf"(?:\./|/tmp/)\S*{re.escape(culprit[0])} ", line):
         return False
     refused = re.split(UNACCEPTED, error)[-1]
-    given = {part.lstrip("-") for word in culprit[1:] if "|" not in word for part in re.split("[,=]", word)}
+    given = {part.lstrip("-") for word in culprit[1:] if "|" not in word for part in re.split("[,=(]|: ", word)}
     names = (word.strip("\"'`:.,").lstrip("-") for word in refused.split())
     return any(name and name in given for name in names) or bool(re.search(r" -- '?\w'?$", refused))
 
@@ -3623,6 +3634,8 @@ def _wall_title(wall: Wall) -> str:
 
 
 def _wall_text(wall: Wall, cure: Cure | None, folder: str) -> str:
+    if not cure and (program := _missing_program(wall.error)) == wall.prefix.split()[0]:
+        return _absence_of(program)
     failed = form_of(wall.failure.text)
     if len(failed) > MAX_QUOTED_CHARS // 2 or MASK in failed:
         start = failed.find(f"{wall.prefix} ")
@@ -3668,17 +3681,24 @@ def _system_advice(error: str, command: str) -> Advice | None:
     ):
         text = "The shell runs backticks inside double quotes. Put such text in single quotes, or in a file."
         return Advice(text, said[0], "zsh: backticks in double quotes")
-    missing = (
-        re.search(r"command not found: ([\w-]+)$|\b([\w-]+): (?:command )?not found$", error) if in_shell else None
-    )
-    if missing and (program := missing[1] or missing[2]) in _SYSTEM_PROGRAMS:
-        text = f'`{program}` is not installed, or not on the PATH ("command not found: {program}").'
-        return Advice(text, missing[0], missing[0], [program])
+    if (program := _missing_program(error)) in _SYSTEM_PROGRAMS:
+        quote = re.sub(_SHELL, "", error)
+        return Advice(_absence_of(program), quote, quote, [program])
     option = re.search(r"\b(\w+): (?:illegal|invalid) option -- '?(\w)'?$", error)
     if option and option[1] in _SYSTEM_PROGRAMS:
         text = f'This system\'s `{option[1]}` has no -{option[2]} ("{option[0]}").'
         return Advice(text, option[0], option[0], [f"{option[1]} -{option[2]}"])
     return None
+
+
+def _missing_program(error: str) -> str:
+    """The program that a shell says it cannot find, if any."""
+    found = re.fullmatch(rf"{_SHELL}(?:command not found: ([\w-]+)|([\w-]+): (?:command )?not found)", error)
+    return found[1] or found[2] if found else ""
+
+
+def _absence_of(program: str) -> str:
+    return f'`{program}` is not installed, or not on the PATH ("command not found: {program}").'
 
 
 def _has_live_backticks(command: str) -> bool:
@@ -3705,14 +3725,18 @@ def same_wall(one: Lesson, other: Lesson) -> bool:
 def kinship(wall: Lesson) -> str:
     """What walls that are one in all but their words have in common. Empty where the words matter.
 
-    A sandbox's limit is known by the limit and the program, and an error with no cure by its family.
+    A sandbox's limit is known by the limit and the program, an error that steps have cured by those and the command,
+    and an error with no cure by its family.
     """
     if not (wall.errors and wall.commands and wall.forms):
         return ""
-    if re.search(f"(?i){NETWORK}", wall.errors[0]):
-        return "network"  # whichever program met it
+    for kind, pattern in {"network": NETWORK, "unbuilt": UNBUILT}.items():
+        if re.search(f"(?i){pattern}", wall.errors[0]):
+            return kind  # whichever program met it
     if limit := re.search(LIMIT, wall.errors[0]):
         return f"{wall.commands[0].split()[0]} {limit[0].lower()}"
+    if len(wall.fix) > 1:
+        return checksum("\n".join(wall.fix))
     return "" if wall.fix or is_environment_error(wall.errors[0]) else _error_family(wall.errors[0], wall.commands[0])
 
 
@@ -3859,7 +3883,8 @@ def is_slip(wall: Wall, later: Sequence[Entry]) -> bool:
         has_edited = has_edited or entry.role == "edit"
         if entry.role == "command" and not entry.exit and not entry.error:
             tried = set(form_of(entry.text).split())
-            if tried == words and has_edited and wall.lacks_something:
+            is_same = tried == words and _folder_in(entry.text) == _folder_in(wall.failure.text)
+            if is_same and has_edited and wall.lacks_something:
                 return True
             if any(sorted(wrong) == sorted(right) for wrong in words - tried for right in tried - words):
                 return True
@@ -3933,7 +3958,7 @@ _ERROR_WORDS = (
     "can't", "could not", "couldn't", "unable to", "denied", "refused", "invalid", "unknown", "unrecognized",
     "undefined", "missing", "not recognized", "not set", "required", "requires", "unsupported", "in use", "timed out",
     "no rule", "not permitted", "not installed", "does not exist", "must ", "no matches", "illegal", "read-only", "× ",
-    "ignored by",
+    "ignored by", "t accept",
 )  # fmt: skip
 # Lines that only say that something failed, and so stand in the output of unrelated errors; and tests that passed.
 _EMPTY_ERROR = (
@@ -3948,7 +3973,7 @@ _RUNNER = r"^(?:\[[a-z:-]+\] |[@\w/.-]+[: ](?:test|build|lint|typecheck|check)\S
 _ABSENT = r"command not found|^\S+: (?:\d+: )?\S+: not found$|not recognized as|could not locate executable"
 UNACCEPTED = (
     r"(?i)(?:unknown|unrecognized|illegal|invalid|unexpected|no such) (?:json )?(?:option|flag|(?:sub)?command|argument"
-    r"|field:)|missing script|script not found|no.script|no rule to make"
+    r"|field:)|missing script|script not found|no.script|no rule to make|(?:does not|doesn't) accept"
 )
 LIMIT = rf"(?i)operation not permitted|read-only file|exec format|/dev/tty|not a tty|externally.managed|{NETWORK}"
 _UNSET = r"[Mm]issing (?:\w+ ){0,3}[A-Z]+_[A-Z_]+\b|\b[A-Z]+_[A-Z_]+\b.{0,30} (?:is not set|must be set|is required)"
@@ -3956,6 +3981,7 @@ _ENVIRONMENT = (
     rf"(?i){_ABSENT}|{UNACCEPTED[4:]}|{LIMIT[4:]}|(?-i:{_UNSET})|permission denied|is not installed"
     r"|is the .{1,40} running|cannot connect to the .{1,20} daemon|\.lock\W+ file exists|could not (?:get|acquire) lock"
     r"|you must (?:specify|set|run|log ?in)|not logged in|\brun .{3,40} first\b|is already (?:checked out|used by)"
+    rf"|{UNBUILT}"
 )
 # Errors that may come from how a command was called, or from what it ran in. A cure or a second session tells.
 _SETUP = (
@@ -3977,7 +4003,7 @@ def sounds_like_error(text: str) -> bool:
 
 
 def is_environment_error(line: str) -> bool:
-    is_a_test = re.match(r"(?i)\W*(?:\(fail\)|fail|✗|✕|●|e\s+assert|assert|expect|received|warn)", line)
+    is_a_test = re.match(r"(?i)\W*(?:\(fail\)|fail(?!ed to )|✗|✕|●|e\s+assert|assert|expect|received|warn)", line)
     return not is_a_test and bool(re.search(_ENVIRONMENT, line))
 
 
@@ -4428,6 +4454,7 @@ SHORT_MESSAGE = 80  # characters, below which one may need what the agent had ju
 KEPT_BYTES = 5000  # of the lessons and candidates so far
 MAX_EARLIER = 12  # messages that are shown again, since they are like the new ones
 SEARCHED_EARLIER = 2000  # the latest messages, among which those are sought
+MAX_HOLDERS = 300  # the latest clauses with one term, that are compared: a more common term says little
 ALIKE = 0.3  # of their weight that two clauses share, for their messages to be shown together
 MAX_UNCURED = 4  # walls in one digest
 _REACTING = r"(?i)\b(?:no|not|don'?t|never|stop|why|again|wrong|instead|that|this|it)\b"
@@ -4665,38 +4692,38 @@ def _messages_in(project: str, name: str, version: str) -> list[Message]:
 
 def _most_alike(new: Sequence[Message], earlier: Sequence[Message]) -> list[Message]:
     """The earlier messages with a clause that shares most of its rarer words with a clause of a new one."""
-    owners = []
-    clauses: list[set[str]] = []
-    holders: dict[str, list[int]] = {}  # the clauses that have each term
+    owners: dict[frozenset[str], list[int]] = {}  # the messages that have each clause
     for owner, message in enumerate(earlier):
         for clause in _clauses_of(message):
-            for term in clause:
-                holders.setdefault(term, []).append(len(clauses))
-            owners.append(owner)
-            clauses.append(clause)
+            owners.setdefault(clause, []).append(owner)
+    holders: dict[str, list[frozenset[str]]] = {}  # the clauses that have each term
+    for clause in owners:
+        for term in clause:
+            holders.setdefault(term, []).append(clause)
 
     def weight(clause: Iterable[str]) -> float:
-        return sum(math.log(2 + len(clauses) / (1 + len(holders.get(term, ())))) for term in clause)
+        return sum(math.log(2 + len(owners) / (1 + len(holders.get(term, ())))) for term in clause)
 
     closest: dict[int, float] = {}
-    for clause in (clause for message in new for clause in _clauses_of(message)):
-        sharing = Counter(place for term in clause for place in holders.get(term, ()))
+    for clause in unique(clause for message in new for clause in _clauses_of(message)):
+        sharing = Counter(other for term in sorted(clause) for other in holders.get(term, ())[-MAX_HOLDERS:])
         scores = {
-            place: weight(clause & clauses[place]) / math.sqrt(weight(clause) * weight(clauses[place]))
-            for place, _ in sharing.most_common(30)
+            other: weight(clause & other) / math.sqrt(weight(clause) * weight(other))
+            for other, _ in sharing.most_common(30)
         }
-        for place in sorted(scores, key=scores.__getitem__, reverse=True)[:2]:  # so that one chore cannot fill it
-            if scores[place] >= ALIKE:
-                likeness = scores[place] * weight(clause & clauses[place])  # sharing one common word says little
-                closest[owners[place]] = max(closest.get(owners[place], 0), likeness)
+        alike = [other for other in sorted(scores, key=scores.__getitem__, reverse=True) if scores[other] >= ALIKE]
+        pairs = ((owner, other) for other in alike for owner in owners[other])
+        for owner, other in islice(pairs, 2):  # so that one chore cannot fill it
+            likeness = scores[other] * weight(clause & other)  # sharing one common word says little
+            closest[owner] = max(closest.get(owner, 0), likeness)
     best = sorted(closest, key=closest.__getitem__, reverse=True)[:MAX_EARLIER]
     return [earlier[owner] for owner in sorted(best)]
 
 
-def _clauses_of(message: Message) -> list[set[str]]:
+def _clauses_of(message: Message) -> tuple[frozenset[str], ...]:
     """The telling terms of each clause. A habit is one clause of an order whose others differ every time."""
     parts = re.split(r"[,;.!?]\s|\b(?:and|then|also)\b", message.source.entry.text)
-    return [clause for part in parts if (clause := set(terms(part)) - common_terms())]
+    return unique(clause for part in parts if (clause := frozenset(terms(part)) - common_terms()))
 
 
 def _briefly(entry: Entry) -> Entry:
@@ -6922,7 +6949,7 @@ def keys_of(hit: Hit) -> set[str]:
     commands, files = triggers(lesson)
     return {
         *map(id_key, lesson.ids),
-        *(f"command:{words[0]}" for prefix in commands for words in shell_commands(prefix)[:1]),
+        *(f"command:{program}" for prefix in commands for program in programs_of(prefix)[:1]),
         *(f"file:{'*' if '*' in name else name.strip('/').rpartition('/')[2]}" for name in files),
         *(f"path:{name}" for name in files),
         *(f"error:{signature(error)}" for error in lesson.errors),
@@ -7051,7 +7078,7 @@ class Ranking:
 # ══ Index ═════════════════════════════════════════════════════════════════════════════════════════════════════════════
 
 
-INDEX_VERSION = 6  # raise it when the schema or the terms change: the index then rebuilds itself
+INDEX_VERSION = 7  # raise it when the schema or the terms change: the index then rebuilds itself
 _SCHEMA = f"""
     BEGIN IMMEDIATE;
     CREATE TABLE IF NOT EXISTS shelves (
@@ -12110,6 +12137,12 @@ def _without_heredocs(line: str) -> str:
             opening = re.search(r"""(?<!<)<<-? ?["']?([A-Za-z_]\w*)""", text)
             closing = opening[1] if opening and opening[1] in closings else ""  # else it was only text, or a shift
     return "\n".join(kept)
+
+
+def programs_of(line: str) -> tuple[str, ...]:
+    """The wrappers in a shell line, and then the programs that it runs."""
+    wrappers = [word for word in bare_words(line[:MAX_SHELL_LINE]) if word in _WRAPPERS]
+    return unique([*wrappers, *(words[0] for words in shell_commands(line))])
 
 
 def runs(line: str, prefix: str) -> bool:

@@ -267,6 +267,14 @@ def test_a_session_that_keeps_failing_does_not_use_up_the_others_calls(world):
     assert world.json("distill")["backlog"] == 0
 
 
+def test_catching_up_on_a_session_that_a_hook_has_just_queued_leaves_it_queued(world):
+    prompts, transcript = world.model(NOTHING), str(world.transcript(*SESSION))
+    memory.take_in_live(transcript, "", memory.Index(), has_ended=True)
+    memory.take_in_live(transcript, memory.UNKNOWN_ROUTE, memory.Index(), has_ended=False)
+    end(world, world.transcript(user("Look into the ticket")))
+    assert "".join(prompts()).count(WISH) == 1
+
+
 def hanging_host(world):
     """Its whole family shares a lock, so the lock is free only when all of them are gone."""
     source = f"""held = open({str(world.root / "family")!r}, 'a')

@@ -216,3 +216,23 @@ def test_a_wall_that_the_person_forgot_stays_forgotten(world):
     world.run("forget", world.learn(failure, start=ago(3))["lessons"][0]["id"])
     world.learn(failure, shell("lintx"), start=ago(-0.01))
     assert bodies(world) == []
+
+
+@pytest.mark.parametrize(
+    ("command", "error", "said"),
+    [
+        ("hub sync", "failed to run git: fatal: 'dev' is already checked out at '/srv/shop'", "already checked out"),
+        ("deploy --wait 5", "error: this version does not accept '--wait'", "does not accept"),
+        ("node cli.js", "Error: Cannot find module '/srv/shop/build/main.js'", "build first"),
+        ("duckdb shop.db -c 'select 1'", "zsh:1: command not found: duckdb", "`duckdb` is not installed"),
+    ],
+)
+def test_an_error_that_shows_the_environment_is_learned_at_first_sight(world, command, error, said):
+    (lesson,) = world.learn(user("Ship it."), shell(command, error, 1))["lessons"]
+    assert said in lesson["body"]
+
+
+def test_a_missing_wrapper_is_recalled_before_it_is_used_again(world):
+    world.learn(user("Ship it."), shell("timeout 5 make", "zsh:1: command not found: timeout", 127))
+    call = {"tool_name": "Bash", "tool_input": {"command": "cd web; timeout 30 git fetch"}}
+    assert "`timeout` is not installed" in world.injected("PreToolUse", **call)
