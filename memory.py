@@ -33,6 +33,7 @@ Parts 1 to 5 are the loop. Each section has one job, and a name with a leading u
     Recall             what to offer at each moment
     Gate               whether an item is given, and why
     Context            what one agent has been given, and the facts for the gate
+    Instructions       whether a file that the host loads says a lesson, or its opposite
     Frame              the text that an agent is given
     Guards             commands that the person has had refused
   3 Capture
@@ -40,6 +41,7 @@ Parts 1 to 5 are the loop. Each section has one job, and a name with a leading u
     Transcripts        any host's file as scrubbed entries
     Whose words        what in a prompt the person typed
     Journal            one readable file per session
+    Places             what happened last in each checkout and on each branch
   4 Learning
     Learning           propose, check, learn
     Cursors            how far each learner has read
@@ -60,9 +62,11 @@ Parts 1 to 5 are the loop. Each section has one job, and a name with a leading u
     Lesson files       lessons as Markdown, checked on the way in
   5 Hosts
     Hosts              all that differs between Claude Code, Codex and Gemini CLI
+    Short cut          passing over a tool call without loading this file
   6 Search
     Search             the best hits, ungated
     Shelves            folders of Markdown as items to search
+    Findings           what a session or a commit has settled, in its own sentences
     Ranking            how well an item answers a query
     Index              FTS5 over the shelves
     Vectors            the optional search by meaning
@@ -140,7 +144,7 @@ from collections import Counter, namedtuple
 from contextlib import contextmanager, nullcontext, suppress
 from datetime import datetime, timezone
 from functools import cache, cached_property, lru_cache, wraps
-from itertools import chain, groupby, islice, takewhile
+from itertools import chain, dropwhile, groupby, islice, takewhile
 from operator import mul
 
 __version__ = "0.1.0"
@@ -554,6 +558,8 @@ class HookCall:
         try:
             if self.project.is_on and STAGES[self.event.stage]:
                 _reply(self.host, self.event, Answer(context=self._context(), notice=self._notice()))
+            if may_write and (self.event.command or self.event.files):
+                attempt(keep_watch_list, self.host, self.event.cwd, Store(self.project, self.index))
         finally:
             if may_write and self._has_work():
                 wake_worker(self.project)
@@ -591,8 +597,15 @@ class HookCall:
         if self.is_team_only:
             context.keep_to_team()
         is_start_due = self.given.follow(self.event, self.host.compression_mark)
-        context.shown.update(self.given.still_shown())
+        shown = self.given.still_shown()
+        context.shown.update(shown)
+        context.opened_with.update(known for known, moment in shown.items() if moment == "start")
+        context.transcript = self.event.transcript
+        if self.event.stage == "start" and self.event.cwd:  # later the agent may have moved
+            context.folder = os.path.realpath(self.event.cwd.replace("\0", ""))
         start = self._inject(context, "start") if is_start_due else ""
+        if start:
+            context.opened_with.clear()  # it would be said twice in one breath
         for moment in STAGES[self.event.stage]:
             if moment != "start" and (text := self._inject(context, moment)):
                 return joined("\n", start, text)
@@ -606,6 +619,9 @@ class HookCall:
             self.given.add_shown(moment, hits)
             items = [{"id": hit.id, "type": hit.type, "score": round(hit.score, 3)} for hit in hits]
             self._log("inject", moment=moment, items=items, bytes=len(text.encode()))
+            if not self.is_team_only:
+                with suppress(OSError):
+                    context.keep_account(hits)
         return text
 
     def _notice(self) -> str:
@@ -845,10 +861,11 @@ def _is_time_for(chore: str, subject: str, at_first: bool = True) -> bool:
 def _prepare_recall(project: Project) -> None:
     """Do now what the next hook would have no time for."""
     store = Store(project, Index(quick=not _is_time_for("sweep", project.key)))
-    store.index.refresh(shelves_of([project], "lesson", "journal", "commit"))
+    store.index.refresh([*store.shelves, *past_shelves(project)])
     store.settle_with_team()
     if store.index.keys_starting(store.shelves, "path:", 1):
         renames(project)
+    renew_watch_lists(store)
 
 
 def _distill_queue(index: Index) -> None:
@@ -869,7 +886,7 @@ def _tidy() -> None:
         index.shed(expire_journals())
     for path in walk_files(home(), ("pack", ".git", "wiki", "state")):
         is_draft = path.endswith(".tmp") and (os.path.basename(path)[0] == "." or inside(path, home("cache")))
-        is_context = os.path.dirname(path) == home("cache", "contexts")
+        is_context = os.path.dirname(path) in (home("cache", "contexts"), home("cache", "watch"))
         with suppress(FileNotFoundError):
             if (is_draft and file_age(path) > DAY) or (is_context and file_age(path) > _CONTEXT_DAYS * DAY):
                 remove_file(path)
@@ -923,7 +940,9 @@ def recall(
     else:
         raise Refusal(f"the moment must be one of {', '.join(BUDGETS)}")
     framed, kept = frame(hits, moment)
-    context.shown.update(hit.id for hit in kept)
+    given = {hit.id for hit in kept}
+    context.shown |= given
+    context.opened_with = context.opened_with | given if moment == "start" else context.opened_with - given
     return framed, kept
 
 
@@ -940,6 +959,11 @@ BRANCH_COVERAGE = 0.3  # of a branch's name, that a lesson about it has
 RECENT_EDIT_SECONDS = 3 * DAY  # a file changed since is part of today's work
 NEWS_SECONDS = 3600  # a session that went on this long after the last progress event has more to tell
 MIN_CLOSING_CHARS = 20  # "Done." tells the next session nothing
+CLOSING_BYTES = 260
+_LEFT_TO_DO = (
+    r"(?i)\b(?:still (?:to|needs?|fail\w*|missing)|left to|remains? to|remaining (?:work|steps?|tasks?)|next steps?"
+    r"|not (?:yet )?(?:done|finished|implemented)|blocked|unfinished)\b"
+)
 _MAIN_BRANCHES = ("main", "master", "develop", "trunk")
 
 
@@ -947,7 +971,7 @@ def _at_start(context: Context) -> list[Hit]:
     """What is pinned, habits and walls, the situation (where work stopped, and the project pack), and other lessons."""
     index = context.index
     shelves = [shelf for shelf in context.lesson_shelves if shelf.scope != "pool"]
-    pinned = list(context.admit(index.leading(shelves, PINNED, "strength", most=20)))
+    pinned = list(context.admit(index.leading(shelves, PINNED, "strength", most=20), is_occasion=False))
     situation = [hit for hit in _situation(context) if hit.id not in context.shown]
     first = _fitting(pinned, min(BUDGETS["start"] // 3, room_beside(situation, "start")))
     room = min(REPEATS_BYTES, room_beside(first + situation, "start"))
@@ -957,7 +981,8 @@ def _at_start(context: Context) -> list[Hit]:
     others += index.leading(shelves, ORDINARY, "date", most=2)
     others += index.leading(shelves, ORDINARY, "strength", most=MAX_START_LESSONS + 4)  # the gate may withhold some
     taken = {hit.id for hit in pinned + repeats}
-    lessons = islice(context.admit(hit for hit in others if hit.id not in taken), MAX_START_LESSONS)
+    others = [hit for hit in others if hit.id not in taken]
+    lessons = islice(context.admit(others, is_occasion=False), MAX_START_LESSONS)
     return [*first, *repeats, *situation, *pinned[len(first) :], *lessons]  # what comes last may not fit
 
 
@@ -966,7 +991,7 @@ def _habits_and_walls(context: Context, shelves: Sequence[Shelf], room: int) -> 
 
     def contenders(rank: int, most: int) -> list[Hit]:
         latest = context.index.leading(shelves, rank, "date", LATEST)
-        return list(context.admit(latest + context.index.leading(shelves, rank, "strength", most)))
+        return list(context.admit(latest + context.index.leading(shelves, rank, "strength", most), is_occasion=False))
 
     walls = _one_for_each_error(contenders(WALL, MAX_WALLS))[:MAX_WALLS]
     habits = _fitting(contenders(PREFERENCE, most=40), room - _size_of(_fitting(walls, min(WALL_BYTES, room))))
@@ -1038,151 +1063,197 @@ def _hot_file(project: Project, name: str) -> Iterator[Hit]:
 
 
 def _where_work_stopped(context: Context) -> Iterator[Hit]:
-    """The last progress event and, if a session has changed files since, what its agent said at the end."""
+    """This branch's last progress event and, if a session has changed files since, how it ended. Unless all is done."""
     title = "Where work stopped"
     stopped = Recorder(Workplace(context.project)).latest()
-    if stopped:
+    if stopped and leaves_work(stopped):
         text = "Work stopped here. " + stopped.text.replace("\n", " | ")
         yield Hit(f"progress:{stopped.key}", "progress", title, text, stopped.at)
-    shelves = [shelf for shelf in context.history_shelves if shelf.type == "journal"]
-    for last in context.index.leading(shelves, ORDINARY, "date", most=1):
-        if last.ref == context.session:
-            return
-        if stopped and seconds(last.date) <= seconds(stopped.at) + NEWS_SECONDS:
-            return
-        edits = [turn for turn in last.turns if turn.role == "edit"]
-        edited = unique(name for edit in edits for name in edit.text.split("\n"))
-        answers = [turn.text for turn in last.turns if turn.role == "agent" and len(turn.text) > MIN_CLOSING_CHARS]
-        if edited and answers and not context.is_retired(last):
-            files = clip(", ".join(edited[-5:]), 200)
-            text = f"The last session edited {files}. Its agent said, unverified: {clip(answers[-1], 300)}"
-            yield Hit(f"progress:{id_digits(last.id)}", "progress", title, text, last.date, last.ref, last.path)
+    last = last_marked(context.project, "session")
+    if not last or last.key == context.session:
+        return
+    if stopped and seconds(last.at) <= seconds(stopped.at) + NEWS_SECONDS:
+        return
+    journal = Journal(context.project.key, os.path.basename(last.text), Session())
+    entries = journal.entries_before(file_size(journal.path), EARLIER_BYTES)
+    edits = [entry for entry in entries if entry.role == "edit" and not entry.exit]
+    answers = [entry for entry in entries if entry.role == "agent" and len(entry.text) > MIN_CLOSING_CHARS]
+    if not edits or not answers or _is_finished(entries[entries.index(edits[-1]) :], context.project):
+        return
+    prompts = [entry for entry in entries if entry.role in ("person", "relayed")] or entries
+    files = clip(", ".join(unique(name for edit in edits for name in edit.text.split("\n"))[-5:]), 160)
+    text = f"The last session here edited {files}. Its agent said, unverified: {_closing(answers[-1].text)}"
+    hit = Hit(f"progress:{prompts[-1].key}", "progress", title, text, last.at, last.key, journal.path)
+    if not context.is_retired(hit.but(turns=[Turn(entry.role, entry.key, "") for entry in entries])):
+        yield hit
+
+
+def _is_finished(since_last_edit: Sequence[Entry], project: Project) -> bool:
+    """Whether a session's changes were committed, by its agent or by anyone since, and it named nothing as left."""
+    closing = since_last_edit[-1]
+    if closing.role == "agent" and re.search(_LEFT_TO_DO, closing.text):
+        return False
+    commands = (entry.text for entry in since_last_edit if entry.role == "command" and not entry.exit)
+    if any(runs(line, "git commit") for line in commands if "commit" in line):
+        return True
+    log = os.path.join(project.git_dir, "logs", "HEAD")
+    lines = read_part(log, file_size(log) - 2000, 2000).split(b"\n") if project.git_dir and file_size(log) else []
+    times = (line.partition(b"\tcommit")[0].split()[-2:-1] for line in lines if b"\tcommit" in line)
+    return any(at.isdigit() and int(at) > seconds(closing.at) for at in chain.from_iterable(times))
+
+
+def _closing(answer: str) -> str:
+    """An agent's last words: what is left, if they say, and else how they begin."""
+    lines = [line.strip("-*# ").replace("**", "") for line in "".join(answer.split("```")[::2]).split("\n")]
+    first = next((place for place, line in enumerate(lines) if re.search(_LEFT_TO_DO, line)), 0)
+    return clip(one_line(" ".join(line for line in lines[first:] if not line.startswith("|"))), CLOSING_BYTES)
 
 
 # At a prompt
 
-MAX_PROMPT_CHARS = 4000  # that are read of one: its opening and its end
+MAX_PROMPT_CHARS = 4000  # of the person's words in one, that are read: their opening and their end
+MAX_PASTED_CHARS = 100_000  # in which its wrappers and logs are looked for
 NEAREST = 6  # items of each type that the gate is asked about
 RUNNER_UP = 0.55  # of the best lesson's score, that another needs to come along with it
-CLEAR_SCORES = {"journal": 0.27, "commit": 0.2}  # a long discussion has more of any prompt's words by chance
-LEAD = 1.6  # over the last of the nearest discussions or commits, which stands for what chance gives in this project
-HIGHEST_BAR = 0.6  # a score that is clear however well the others match
-SAME_MATTER = 0.4  # the score, against one decision's conclusion, of another that is about the same
-MAX_CHORE_WORDS = 6
-WEARINESS = 0.3  # by which each excerpt in a context raises the bar for the next: they crowd out the work
+SAME_MATTER = 0.45  # the score, against one finding's outcome, of another that is about the same
+SHORT_PROMPT = 8  # words, up to which a prompt may be a bare errand, or lean on the one before it
 MIN_EXCERPT_BYTES = 200  # a shorter one could not hold a decision and its reason
 MAX_EXCERPT_BYTES = 1700
 LABEL_BYTES = 100  # the id, date and note before an excerpt
+_REPORTS_AN_ERROR = r"(?i)^(?!- |\d\. ).{0,60}(?:(?:err\w*|exception|fatal|panic|failed)\S*:|: .{0,60}not found)"
+_ERRANDS = ("run", "rerun", "commit", "push", "pull", "merge", "rebase", "checkout", "open", "show")
+_POLITE = ("ok", "okay", "yes", "great", "now", "and", "then", "please", "can", "could", "you")
+
+
+class Query(Record):
+    """What a prompt asks memory for."""
+
+    own: str  # the person's words
+    errors: Sequence[str]  # the error lines in what was pasted or wrapped round them
+    text: str  # both, with the names of files that the rest mentions
+
+    @classmethod
+    def of(cls, prompt: str) -> Query:
+        words = words_in(clip_middle(prompt, MAX_PASTED_CHARS))
+        prose = prose_in(words.own)
+        kept = set(prose.split("\n"))
+        pasted = joined("\n", *(line for line in words.own.split("\n") if line not in kept), words.brought)
+        errors = [line for line in error_lines(pasted) if re.search(_REPORTS_AN_ERROR, line)]
+        files = unique(path.rpartition("/")[2] for path in paths_named(pasted))
+        said = (word.rstrip("/").rpartition("/")[2] if "://" in word else word for word in prose.split(" "))
+        own = clip_middle(" ".join(said), MAX_PROMPT_CHARS)
+        return cls(own, errors, joined("\n", own, *map(signature, errors), *files))
+
+    @property
+    def is_errand(self) -> bool:
+        """A go-ahead, a chore or a plan to carry out, to which no past discussion has anything to add."""
+        words = list(dropwhile(_POLITE.__contains__, bare_words(self.own.lower())))
+        is_bare_order = bool(words) and (words[0] == "review" or (words[0] in _ERRANDS and len(words) <= SHORT_PROMPT))
+        return not self.errors and (is_bare_order or not subject_of(self.own))
 
 
 def _at_prompt(context: Context, prompt: str) -> list[Hit]:
-    """Up to three lessons or past decisions that clearly match a prompt. Usually none does."""
+    """Up to three lessons or findings that a prompt clearly calls for. Usually none is."""
     if prompt.lstrip().startswith(("<task-notification>", OUR_PROMPT)):
         return []
-    words = words_in(prompt)
-    prompt = clip_middle(joined("\n", words.own, words.brought), MAX_PROMPT_CHARS)
-    sentences = _telling_sentences(prompt)
-    if not sentences:
-        return []
-    lessons = _matching_lessons(context, prompt, sentences)
-    if len(lessons) == MAX_RECALLED or not words.own:  # a plan shares words with every long discussion
+    query = Query.of(prompt)
+    called = chain(_for_occasions(context, query.own), _for_errors(context, query.errors))
+    lessons = list(islice(context.admit(chain(called, _matching_lessons(context, query.text))), MAX_RECALLED))
+    if len(lessons) == MAX_RECALLED or query.is_errand:
         return lessons
-    shelves = context.history_shelves
-    if len(words.own.split()) <= MAX_CHORE_WORDS:  # so does a chore, though few words can name a commit's subject
-        shelves = [shelf for shelf in shelves if shelf.type == "commit"]
-    decisions = _past_decisions(context, shelves, prompt)[: MAX_RECALLED - len(lessons)]
-    return lessons + list(_excerpts(decisions, room_beside(lessons, "prompt")))
+    return lessons + _past_decisions(context, query, room_beside(lessons, "prompt"))[: MAX_RECALLED - len(lessons)]
 
 
-def _telling_sentences(prompt: str) -> list[set[str]]:
-    """The terms of each sentence, less those of every conversation."""
-    lines = prompt.replace(". ", "\n").replace("? ", "\n").replace("! ", "\n").split("\n")
-    return [found for line in lines if (found := set(terms(line)) - common_terms())]
+def _for_occasions(context: Context, own: str) -> Iterator[Hit]:
+    """The rules about a step that the person asks for, such as opening a PR. A wall waits for its command."""
+    said = own.lower()
+    for occasion in OCCASIONS:
+        if mentions(said, occasion.names):
+            called = _triggered(context, "\n".join(occasion.commands), ())
+            rules = [hit for hit in called if hit.lesson and not hit.lesson.errors]
+            if rules and re.search(occasion.asking, said):
+                yield from rules
 
 
-def _matching_lessons(context: Context, prompt: str, sentences: Sequence[set[str]]) -> list[Hit]:
-    ranked = ranked_lessons(context.index, context.lesson_shelves, prompt, NEAREST, QUICK)
+def _matching_lessons(context: Context, query: str) -> list[Hit]:
+    lines = query.replace(". ", "\n").replace("? ", "\n").replace("! ", "\n").split("\n")
+    sentences = [found for line in lines if (found := set(terms(line)) - common_terms())]
+    ranked = ranked_lessons(context.index, context.lesson_shelves, query, NEAREST, QUICK) if sentences else []
     nearest = [Facts(hit, match, sentences) for hit, match in ranked]
     best = next((facts.hit.score for facts in nearest if gate(facts).is_given), 0)
-    clear = [facts.hit for facts in nearest if gate(facts.but(bar=RUNNER_UP * best)).is_given]
-    clear.sort(key=lambda hit: hit.is_from_pool)
-    return list(islice(context.admit(clear), MAX_RECALLED))
+    clear = [facts.hit for facts in nearest if context.decide(facts.but(bar=RUNNER_UP * best))]
+    return sorted(clear, key=lambda hit: hit.is_from_pool)
 
 
-def _past_decisions(context: Context, shelves: Sequence[Shelf], prompt: str) -> list[Facts]:
-    """The one discussion or commit that a prompt is about, and another on the same matter: the later of them first.
-
-    An amendment shares its words with what it amends more than with today's prompt, so the first leads to the second.
-    """
-    found = _standing_out(context, shelves, prompt)
+def _past_decisions(context: Context, query: Query, room: int) -> list[Hit]:
+    """The one finding that a prompt is about, and another on the same matter: the later of them first."""
+    size = min(room - LABEL_BYTES, MAX_EXCERPT_BYTES)
+    found = [facts for facts in _nearest_findings(context, query.text, size) if context.decide(facts)]
+    if not found and len(query.own.split()) <= SHORT_PROMPT and (earlier := context.earlier_prompt()):
+        subject = subject_of(query.text)
+        leaning = _nearest_findings(context, f"{query.text}\n{clip_middle(earlier, MAX_PROMPT_CHARS)}", size)
+        found = [facts for facts in leaning if subject.intersection(facts.hit.matched) and context.decide(facts)]
     if not found:
         return []
-    best = found[0].hit
-    closing = " ".join(turn.text[:600] for turn in _discussion(found[0])[-2:]) or best.text[:1200]
-    related = [
-        facts
-        for facts in _standing_out(context, shelves, closing, SAME_MATTER)
-        if facts.hit.id != best.id and (facts.hit.ref != best.ref or facts.hit.date > best.date)
-    ]
-    related.sort(key=lambda facts: facts.hit.date)
-    chosen = sorted([found[0], *related[-1:]], key=lambda facts: facts.hit.date, reverse=True)
-    for facts in chosen:
-        facts.is_retired = context.is_retired(facts.hit)
-        facts.was_given = facts.hit.id in context.shown
+    best = max(found, key=lambda facts: facts.excerpt.densest if facts.excerpt else 0)
+    chosen = sorted([best, *_on_the_same_matter(context, best, size)], key=lambda facts: facts.hit.date, reverse=True)
     if chosen[0].is_retired:  # what it amended is no truer for that
         return []
-    return [facts for facts in chosen if gate(facts).is_given]
+    return list(_excerpts([facts for facts in chosen if not facts.was_given and not facts.is_retired], room))
 
 
-def _standing_out(context: Context, shelves: Sequence[Shelf], query: str, least: float = 0) -> list[Facts]:
-    """The discussions and commits that match far better than the run of the project's history, the clearest first."""
-    nearest = []
-    excerpts = sum(known.startswith(("journal:", "commit:")) for known in context.shown)
-    for shelf in shelves:
-        ranked = context.index.ranked([shelf], query, NEAREST, QUICK)
-        by_chance = ranked[-1][0].score if len(ranked) == NEAREST else 0
-        bar = max(least, CLEAR_SCORES[shelf.type], min(LEAD * by_chance, HIGHEST_BAR)) * (1 + WEARINESS * excerpts)
-        nearest += [Facts(hit, match, bar=bar, session=context.session) for hit, match in ranked]
-    clear = [facts for facts in nearest if gate(facts).is_given]
-    return sorted(clear, key=lambda facts: -facts.hit.score / facts.bar)
+def _nearest_findings(context: Context, query: str, size: int) -> Iterator[Facts]:
+    """The best session's and the best commit's, each beside what chance gives in this project."""
+    subject = subject_of(query)
+    for shelf in context.history_shelves:
+        ranked = context.index.ranked([shelf], query, 2 * NEAREST, QUICK)
+        others = [(hit, match) for hit, match in ranked if hit.ref != context.session][:NEAREST]
+        for hit, match in others[:1]:
+            match = match.within(subject)
+            excerpt = excerpt_of(hit, match.rarities, size)
+            hit.matched = excerpt.shared
+            yield Facts(
+                hit.but(text=excerpt.text) if hit.turns else hit,
+                match,
+                excerpt=excerpt,
+                chance=others[-1][0].score if len(others) == NEAREST else 0,
+                is_echo=is_echo(hit, excerpt, query),
+                strays=context.strays(hit),
+                was_given=hit.id in context.shown,
+                is_retired=context.is_retired(hit),
+            )
+
+
+def _on_the_same_matter(context: Context, best: Facts, size: int) -> list[Facts]:
+    """What has amended a finding or, if it is a discussion, what it amends.
+
+    An amendment shares its words with what it amends more than with today's prompt, so the one leads to the other.
+    """
+    said = outcome_of(best.hit)[:MAX_PROMPT_CHARS]
+    subject = subject_of(said)
+    was_discussed = bool(best.excerpt and best.excerpt.was_discussed)
+    asked = set(best.hit.matched)
+    related = []
+    for shelf in context.history_shelves:
+        for hit, match in context.index.ranked([shelf], said, MAX_RECALLED, QUICK):
+            is_other = hit.id != best.hit.id and hit.ref != context.session
+            may_amend = hit.date > best.hit.date or (was_discussed and is_discussion(hit))
+            match = match.within(subject)
+            is_same = hit.score >= SAME_MATTER and match.rarity >= SURE and not asked.isdisjoint(match.found)
+            if is_other and may_amend and is_same:
+                related.append(Facts(hit, match, was_given=hit.id in context.shown, is_retired=context.is_retired(hit)))
+    return sorted(related, key=lambda facts: facts.hit.date)[-1:]
 
 
 def _excerpts(decisions: Sequence[Facts], room: int) -> Iterator[Hit]:
-    """Each decision as its conclusion, in an equal share of the room, with the command that shows the rest."""
+    """Each finding's sentences, in an equal share of the room, with the command that shows the rest."""
     for position, facts in enumerate(decisions):
         more = f" (More: {launcher()} show {short_id(facts.hit.id)})"
         size = min(room // len(decisions), MAX_EXCERPT_BYTES) - len(more.encode()) - LABEL_BYTES
-        if size > MIN_EXCERPT_BYTES:
+        if size > MIN_EXCERPT_BYTES and facts.match:
+            excerpt = excerpt_of(facts.hit, facts.match.rarities, size)
             note = "earlier, so the item above may amend it" if position else ""
-            yield facts.hit.but(text=_conclusion(facts, size) + more, note=note)
-
-
-def _discussion(facts: Facts) -> list[Turn]:
-    """What was said in a passage, up to a few turns after it last touches the subject. Empty for a commit."""
-    weights = facts.match.turns if facts.match else ()
-    touching = [position for position, weight in enumerate(weights) if weight >= max(weights) / 5]
-    end = max(touching, default=0) + 5
-    return [turn for turn in facts.hit.turns[:end] if turn.role in ("person", "agent")]
-
-
-def _conclusion(facts: Facts, size: int) -> str:
-    """A commit's reasoning, or how a discussion ended: as many of its last turns as fit, without their code."""
-    if not facts.hit.turns:
-        return clip(neutral(facts.hit.text), size)
-    kept: list[str] = []
-    for turn in reversed(_discussion(facts)):
-        if size < 60:  # too little for a sentence
-            break
-        if len(kept) < 2:
-            share = 1100  # the last exchange holds the decision
-        elif turn.role == "person":
-            share = 500
-        else:
-            share = 200  # the agent's earlier ideas were dropped
-        prose = neutral(" ".join(turn.text.split("```")[::2]))
-        kept.append(clip(f"({turn.role}) {prose}", min(share, size)))
-        size -= len(kept[-1].encode()) + 1
-    return " ".join(reversed(kept))
+            yield facts.hit.but(text=clip(excerpt.text, size) + more, note=note)
 
 
 # Around a tool
@@ -1193,6 +1264,10 @@ QUOTED_OUTPUT = 0.95  # the same, where the line may be no error at all
 
 
 def _before_tool(context: Context, command: str, files: Sequence[str]) -> list[Hit]:
+    return list(islice(context.admit(_triggered(context, command, files)), MAX_RECALLED))
+
+
+def _triggered(context: Context, command: str, files: Sequence[str]) -> list[Hit]:
     """The lessons that a command about to run, or a file about to be edited, calls up."""
     paths = [context.project.relative(path) for path in files[:MAX_LOOKED_UP]]
     if paths:
@@ -1205,15 +1280,16 @@ def _before_tool(context: Context, command: str, files: Sequence[str]) -> list[H
         length = max((len(prefix) for prefix in prefixes if runs(command, prefix)), default=0)
         if length or any(_covers(pattern, path) for pattern in patterns for path in paths):
             called.append(Hit.of(lesson).but(score=length / 100 + lesson.confidence))  # a longer prefix says more
-    called.sort(key=lambda hit: -hit.score)
-    return list(islice(context.admit(called), MAX_RECALLED))
+    return sorted(called, key=lambda hit: -hit.score)
 
 
 def _covers(pattern: str, path: str) -> bool:
     """Whether a path is the file that a pattern names, lies in the folder that it names, or fits its `*`."""
     if "*" not in pattern:
         return f"/{pattern.strip('/')}/" in f"/{path}/"
-    first, *middle, last = pattern.replace("**/", "*").split("*")
+    if "**/" in pattern:  # any folders, or none
+        return _covers(pattern.replace("**/", "*/"), path) or _covers(pattern.replace("**/", ""), path)
+    first, *middle, last = pattern.split("*")
     rest = path if "/" in pattern else path.rpartition("/")[2]
     if not rest.startswith(first):
         return False
@@ -1227,12 +1303,16 @@ def _covers(pattern: str, path: str) -> bool:
 
 def _after_error(context: Context, output: str, failed: bool) -> list[Hit]:
     """What got past the same error before, or else a lesson whose text quotes it."""
-    keys = [f"error:{found}" for found in error_signatures(output)]
-    hits = context.index.keyed(context.lesson_shelves, keys, most=10)
-    hits = _one_for_each_error(sorted(hits, key=lambda hit: -strength(hit.lesson)))
+    hits = _for_errors(context, error_lines(output))
     if not hits:
         hits = list(_quoting(context, output, QUOTED_ERROR if failed else QUOTED_OUTPUT))
     return list(islice(context.admit(hits), MAX_RECALLED))
+
+
+def _for_errors(context: Context, lines: Sequence[str]) -> list[Hit]:
+    keys = [f"error:{found}" for found in error_signatures("\n".join(lines))]
+    hits = context.index.keyed(context.lesson_shelves, keys, most=10) if keys else []
+    return _one_for_each_error(sorted(hits, key=lambda hit: -strength(hit.lesson)))
 
 
 def _quoting(context: Context, output: str, coverage: float) -> Iterator[Hit]:
@@ -1248,15 +1328,20 @@ def _quoting(context: Context, output: str, coverage: float) -> Iterator[Hit]:
 
 # A match's `surprise` is the log of the odds against any item of a store this size having its terms by chance.
 CHANCE = 1
-UNLIKELY = 3
-UNUSUAL = 5
 RARE = 6
 CLEAR_COVERAGE = 0.4  # of a prompt's weight, that an item must have: lower recalls more, and more that is wrong
 CLEAR_COSINE = 0.45  # at which meaning alone is enough
 CLEAR_FOCUS = 0.6  # of a lesson's title, that a prompt which names its subject has
 SOME_FOCUS = 0.2  # the same, where one telling word is all that they share
 CLEAR_SENTENCE = 0.5  # of one sentence's terms, that a lesson has when that sentence is about it
-_SETTLING = ("decid", "decision", "agree", "settled", "policy", "convention", "the rule", "because", "instead of")
+# A finding is weighed by the `rarity` of the words that it shares with a prompt: those that this project seldom uses.
+LEAD = 1.9  # over the last of the nearest findings, which stands for what chance gives in this project
+SURE_LEAD = 1.7  # the same, for a finding that shares a great deal
+FAR_AHEAD = 4.0
+CLEAR_SCORE = 0.5  # of a finding that answers most of a prompt; a commit needs a fifth more, as git shows it anyway
+HIGHEST_BAR = 0.65  # a score that is clear however well the others match
+TELLING = 6  # the rarity of two unusual words
+MAX_STRAYS = 2  # unrelated prompts for which a finding has been given, after which it loses its place
 
 
 class Facts(Record):
@@ -1267,9 +1352,12 @@ class Facts(Record):
     match: Match | None = None  # None at any other moment, where a rank or a trigger has called it up
     sentences: Sequence[Collection[str]] = ()  # the telling terms of each of the prompt's
     bar: float = 0.0  # the score that it needs, beside the others that were found
+    excerpt: Excerpt | None = None  # of a finding
+    chance: float = 0.0  # the score of the last of the nearest findings
+    is_echo: bool = False  # it says little that the prompt does not
+    strays: int = 0  # the unrelated prompts for which it has been given
     # Who would be given it
     host: str = ""
-    session: str = ""
     was_given: bool = False
     is_told: bool = False  # an instructions file that the host loads says it
     # What has happened to it
@@ -1295,9 +1383,11 @@ def gate(facts: Facts) -> Verdict:
         return Verdict(True, "this is its moment")
     if facts.hit.score < facts.bar:
         return Verdict(False, "it does not stand out from the others that match")
-    if facts.hit.lesson:
-        return _lesson_verdict(facts.match, facts.sentences)
-    return _history_verdict(facts.match, facts.hit.turns)
+    if facts.excerpt:
+        return _finding_verdict(facts, facts.match, facts.excerpt)
+    if facts.hit.lesson and facts.hit.lesson.forms:
+        return Verdict(False, "a wall waits for its command or its error")
+    return _lesson_verdict(facts.match, facts.sentences)
 
 
 def _objection(facts: Facts) -> str:
@@ -1306,8 +1396,10 @@ def _objection(facts: Facts) -> str:
     if facts.was_given:
         return "this context has it already"
     if not lesson:
-        if facts.hit.ref == facts.session:
-            return "it is from this very session"
+        if facts.strays >= MAX_STRAYS:
+            return "it keeps winning for unrelated prompts"
+        if facts.is_echo:
+            return "it says little that the prompt does not"
         return "a lesson drawn from it no longer stands" if facts.is_retired else ""
     if lesson.state != "active":
         return f"it is {lesson.state}"
@@ -1362,28 +1454,39 @@ def _is_about(sentence: Collection[str], match: Match) -> bool:
     return shared > 1 and shared >= CLEAR_SENTENCE * len(sentence)
 
 
-def _history_verdict(match: Match, turns: Sequence[Turn]) -> Verdict:
-    """For a passage of a journal, or for a commit, which has no turns and is indexed only if it explains something."""
-    shares_much = match.telling >= 3 and match.surprise > UNUSUAL
-    names_subject = match.telling == 2 and match.focus > 0 and match.coverage >= CLEAR_COVERAGE
-    if not (shares_much or (names_subject and match.surprise > UNLIKELY)):
-        return Verdict(False, "these words could match by chance")
-    if not turns:
-        return Verdict(True, "a commit explains this matter")
-    if sum(turn.role == "person" for turn in turns) > 1:
-        return Verdict(True, "the person has discussed this matter")
-    if any(mentions(turn.text.lower(), _SETTLING) for turn in turns if turn.role in ("person", "agent")):
-        return Verdict(True, "a session made a choice on this matter")
-    return Verdict(False, "that session settled nothing")
+def _finding_verdict(facts: Facts, match: Match, excerpt: Excerpt) -> Verdict:
+    score = facts.hit.score
+    is_commit = facts.hit.type == "commit"
+    if len(excerpt.shared) < 2 or excerpt.densest < TELLING:
+        return Verdict(False, "it shares only words that this project uses all day")
+    if excerpt.is_sure and score >= SURE_LEAD * facts.chance:
+        return Verdict(True, "it shares many of the prompt's rare words")
+    if excerpt.was_discussed and match.rarity >= STRIKING and score >= LEAD * facts.chance:
+        return Verdict(True, "the person has talked this matter through")
+    if excerpt.rarity >= STRIKING and score >= FAR_AHEAD * facts.chance and facts.chance:
+        return Verdict(True, "it matches far better than anything else in this project")
+    if excerpt.densest >= STRIKING and score >= LEAD * facts.chance:
+        return Verdict(True, "one of its sentences is about the prompt's subject")
+    if score < min(LEAD * facts.chance, HIGHEST_BAR):
+        return Verdict(False, "it does not stand out from the others that match")
+    if score < CLEAR_SCORE * (1.2 if is_commit else 1):
+        return Verdict(False, "it covers too little of the prompt")
+    if is_commit and not excerpt.explains:
+        return Verdict(False, "it only tells what changed, which git shows")
+    return Verdict(True, "the prompt is about it")
 
 
 # ══ Context ═══════════════════════════════════════════════════════════════════════════════════════════════════════════
 
 
-MAX_INSTRUCTIONS_BYTES = 200_000  # of an instructions file, or a hot file of the project pack
+EARLIER_BYTES = 30_000  # at a journal's end, in which the last prompts and edits are looked for
 MAX_CHECKED_FILES = 20  # of one lesson, each time that it is given
 RENAME_COMMITS = 300  # in which to look for a file's earlier names
-_SAYING_NOTHING = STOP_WORDS - {"not"} | {"always", "use", "repo", "project"}
+
+
+class Weighed(Record):
+    hit: Hit
+    verdict: Verdict
 
 
 class Context:
@@ -1397,9 +1500,14 @@ class Context:
         self.session = session
         self.reads_instructions = reads_instructions
         self.lesson_shelves = store.shelves
-        self.history_shelves = shelves_of([store.project], "journal", "commit")
+        self.history_shelves = finding_shelves(store.project)
         self.is_team_only = False
+        self.folder = store.project.root  # in which the session started
+        self.transcript = ""
         self.shown: set[str] = set()
+        self.opened_with: set[str] = set()  # those of them that came only at the start, and may come once more
+        self.opposed: dict[str, str] = {}  # lessons that were given, each with the file that says the opposite
+        self.verdicts: dict[str, Weighed] = {}  # on the nearest items, by id, for `recall --why`
 
     def keep_to_team(self) -> None:
         """For a vendored pack whose user has not opted in: nothing but what the repository holds."""
@@ -1407,27 +1515,43 @@ class Context:
         self.history_shelves = []
         self.is_team_only = True
 
-    def admit(self, hits: Iterable[Hit]) -> Iterator[Hit]:
+    def decide(self, facts: Facts) -> bool:
+        """Ask the gate, and keep its answer."""
+        verdict = gate(facts)
+        self.verdicts[facts.hit.id] = Weighed(facts.hit, verdict)
+        return verdict.is_given
+
+    def admit(self, hits: Iterable[Hit], is_occasion: bool = True) -> Iterator[Hit]:
         """The lessons that the gate lets into this context, each once and with any note that it needs."""
-        given = set(self.shown)
+        given = self.shown - self.opened_with if is_occasion else set(self.shown)
+        seen: set[str] = set()
         for hit in hits:
-            if not (lesson := hit.lesson):
+            lesson = hit.lesson
+            if not lesson or not seen.isdisjoint(lesson.ids):
                 continue
             facts = Facts(hit, host=self.host, was_given=not given.isdisjoint(lesson.ids))
-            if not gate(facts).is_given:  # which spares looking up the rest
-                continue
-            stale = staleness(lesson, self.project)
-            facts = self._completed(facts, lesson).but(are_files_gone=stale.are_all_gone)
-            is_given = gate(facts).is_given
-            if is_given or facts.rivals:  # the team's copy of a disputed lesson is no less in dispute
-                given.update(lesson.ids)
-            if is_given:
-                dispute = f"disputed by {short_id(facts.rivals[0].id)}, so ask the user" if facts.rivals else ""
-                yield hit.but(note=joined("; ", stale.note, dispute))
+            if gate(facts).is_given:  # else there is no need to look up the rest
+                stale = staleness(lesson, self.project)
+                facts = self._completed(facts, lesson).but(are_files_gone=stale.are_all_gone)
+            verdict = gate(facts)
+            if not verdict.is_given or hit.id not in self.verdicts:
+                self.verdicts[hit.id] = Weighed(hit, verdict)
+            if verdict.is_given or facts.rivals:  # the team's copy of a disputed lesson is no less in dispute
+                seen.update(lesson.ids)
+            if verdict.is_given:
+                yield hit.but(note=joined("; ", stale.note, self._dispute(lesson, facts.rivals)))
+
+    def _dispute(self, lesson: Lesson, rivals: Sequence[Lesson]) -> str:
+        if rivals:
+            return f"disputed by {short_id(rivals[0].id)}, so ask the user"
+        if path := self._instructions.opposing(lesson):
+            self.opposed[lesson.id] = path
+            return f"{self.project.relative(path)} says the opposite, so ask the user"
+        return ""
 
     def _completed(self, facts: Facts, lesson: Lesson) -> Facts:
         return facts.but(
-            is_told=self._is_told(lesson.body),
+            is_told=self._instructions.say(lesson),
             is_expired=lesson.is_expired,
             is_erased=not lesson.is_own and os.path.exists(tombstone(lesson.id)),
             is_superseded=bool(self.store.successors(lesson, self.lesson_shelves)),
@@ -1435,41 +1559,46 @@ class Context:
             rivals=self.store.rivals(lesson),
         )
 
+    def keep_account(self, hits: Sequence[Hit]) -> None:
+        """What a hook writes down of the items that it has given."""
+        for hit in hits:
+            if path := self.opposed.get(hit.id):
+                known = short_id(hit.id)
+                trouble = f"{path} says the opposite of lesson {known} ({clip(neutral(hit.text), 100)})."
+                notify(f"opposite {known} {checksum(path)}", f"{trouble} Change the file, or `forget {known}`.")
+            if hit.matched:
+                append_file(self._wins_path(hit), " ".join(map(checksum, hit.matched)) + "\n")
+
+    def strays(self, hit: Hit) -> int:
+        """For how many unrelated prompts an item has been given: those that shared few terms with any other."""
+        wins = [set(line.split()) for line in read_optional(self._wins_path(hit)).splitlines()[-MAX_LIST:]]
+        kinds = [set(map(checksum, hit.matched))]
+        for win in wins:
+            if all(2 * len(win & other) < min(len(win), len(other)) for other in kinds):
+                kinds.append(win)
+        return len(kinds) - 1
+
+    def _wins_path(self, hit: Hit) -> str:
+        return self.project.folder("wins", slug(id_digits(hit.id), 16))
+
+    def earlier_prompt(self) -> str:
+        """What the person last said in this session that had a subject."""
+        bookmark = Bookmark.of(self.transcript) if self.transcript and self.history_shelves else None
+        if not bookmark or not bookmark.journal:
+            return ""
+        entries = Journal.of(bookmark).entries_before(bookmark.journal_size, EARLIER_BYTES)
+        said = (prose_in(entry.text) for entry in as_said(reversed(entries), ()) if entry.role == "person")
+        return next((text for text in said if len(subject_of(text)) > 1), "")
+
     def is_retired(self, passage: Hit) -> bool:
         """Whether a lesson drawn from a passage no longer stands, which dates the passage too."""
         cited = self.store.cited()
         return any(not self.store.stands_on(turn.key) for turn in passage.turns if turn.key in cited)
 
-    def _is_told(self, text: str) -> bool:
-        """Whether an instructions file that the host loads says the same: those words, in that sense, and few more."""
-        if not self._instructions:
-            return False
-        wanted = _gist(text[:2000])
-        phrase = f" {' '.join(wanted)} "
-        return any(
-            len(wanted) <= len(said) <= 2 * len(wanted)
-            and said.count("not") == wanted.count("not")
-            and phrase in f" {' '.join(said)} "
-            for said in self._instructions
-        )
-
     @cached_property
-    def _instructions(self) -> list[list[str]]:
-        """The gist of each line, and of each of its sentences."""
-        if not self.reads_instructions:
-            return []
-        texts = set()
-        for path in HOSTS.get(self.host, DEFAULT_HOST).instructions(self.project.root):
-            with suppress(OSError, Refusal):
-                for line in without_comments(read_optional(path, MAX_INSTRUCTIONS_BYTES)).split("\n"):
-                    texts.add(line)
-                    texts.update(line.replace("; ", ". ").replace(" because ", ". ").split(". "))
-        return [gist for gist in map(_gist, texts) if gist]
-
-
-def _gist(text: str) -> list[str]:
-    plain = folded(text.replace("’", "'")).lower().replace("n't", " not").replace("never", "not")
-    return [word for word in bare_words(plain) if word not in _SAYING_NOTHING]
+    def _instructions(self) -> Instructions:
+        host = HOSTS.get(self.host, DEFAULT_HOST)
+        return Instructions(host.instructions(self.project.root, self.folder) if self.reads_instructions else {})
 
 
 class ContextLog:
@@ -1509,9 +1638,9 @@ class ContextLog:
     def add_shown(self, moment: str, hits: Iterable[Hit]) -> None:
         self._add(*(f"{moment} {hit.id}" for hit in hits))
 
-    def still_shown(self) -> set[str]:
-        """The ids of what the agent still has."""
-        return set(_shown_in(self._since_emptied()))
+    def still_shown(self) -> dict[str, str]:
+        """The ids of what the agent still has, each with the last moment at which it was given."""
+        return _shown_in(self._since_emptied())
 
     def ever_shown(self) -> dict[str, str]:
         """Each item's id, compacted away or not, with the moment."""
@@ -1614,6 +1743,82 @@ def _renames_in_git(root: str) -> dict[str, str]:
     return {old: new for new, names in earlier_names.items() for old in names}
 
 
+# ══ Instructions ══════════════════════════════════════════════════════════════════════════════════════════════════════
+
+
+_SAYING_NOTHING = STOP_WORDS - set("not after before if off or".split()) | {"always", "use", "repo", "project", "ever"}
+_REFUSING = frozenset("no never avoid stop dont cannot".split())
+MAX_HEADING_WORDS = 5  # of one that turns round the list below it: "What not to do"
+MAX_OPPOSITE_WORDS = 12  # a longer statement has conditions, and so is no plain opposite
+
+
+class Statement(Record):
+    """One sentence of an instructions file."""
+
+    gist: tuple[str, ...]
+    text: str
+    path: str
+
+
+class Instructions:
+    """What a host has told its agent by itself. In doubt it has not said a thing: saying it twice costs little."""
+
+    def __init__(self, files: Mapping[str, str]) -> None:
+        self.statements = [found for path, text in files.items() for found in _statements_in(text, path)]
+        self.gists = {statement.gist for statement in self.statements}
+
+    def say(self, lesson: Lesson) -> bool:
+        """Whether each sentence of a lesson stands there, in the same words and the same sense."""
+        wanted = [gist for gist in map(_gist, _clauses_in(lesson.body[:2000])) if gist] if self.gists else []
+        return bool(wanted) and self.gists.issuperset(wanted)
+
+    def opposing(self, lesson: Lesson) -> str:
+        """The file that says the opposite of a lesson, if one does."""
+        if not self.statements or lesson.errors:
+            return ""
+        wanted = _gist(lesson.body[:MAX_STANCE_CHARS])
+        words = set(wanted) - {"not"}
+        is_a_choice = not words.isdisjoint(alternative_names())
+        for statement in self.statements:
+            if statement.gist == wanted or len(statement.gist) > MAX_OPPOSITE_WORDS:
+                continue
+            is_alike = words == set(statement.gist) - {"not"}
+            if is_alike or (is_a_choice and not set(statement.gist).isdisjoint(alternative_names())):
+                said = Lesson("", statement.text, kind=lesson.kind)
+                if conflict(said, lesson):
+                    return statement.path
+        return ""
+
+
+def _statements_in(markdown: str, path: str) -> Iterator[Statement]:
+    """An example in a code block instructs nobody, and a list under "Never:" says the opposite of its lines."""
+    is_refused = False
+    for line in "".join(without_comments(markdown).split("```")[::2]).split("\n"):
+        text = line.strip().lstrip("#>-*+0123456789.) ").replace("**", "")
+        is_heading = line.startswith("#") or text.endswith(":")
+        if is_heading:
+            is_refused = "not" in _gist(text) and len(text.split()) <= MAX_HEADING_WORDS
+        for clause in _clauses_in(text) if not text.endswith(":") else ():
+            is_turned = is_refused and not is_heading and "not" not in _gist(clause)
+            said = f"never {clause}" if is_turned else clause
+            if gist := _gist(said):
+                yield Statement(gist, said, path)
+
+
+def _clauses_in(text: str) -> list[str]:
+    """Its sentences, with a reason or a label such as "Money:" apart from what it goes with."""
+    for gap in (". ", "; ", ", because ", " because "):
+        text = text.replace(gap, "\n")
+    label, colon, rest = text.partition(": ")
+    return (rest if colon and len(label.split()) < 3 and "not" not in _gist(label) else text).split("\n")
+
+
+def _gist(text: str) -> tuple[str, ...]:
+    plain = folded(text.replace("’", "'")).lower().replace("n't", " not").replace("no more ", "no ")
+    words = ("not" if word in _REFUSING else word for word in bare_words(plain))
+    return tuple(word for word in words if word not in _SAYING_NOTHING)
+
+
 # ══ Frame ═════════════════════════════════════════════════════════════════════════════════════════════════════════════
 
 
@@ -1626,6 +1831,13 @@ FRAME_OPENING = (
 )
 FRAME_CLOSING = "</memory>"
 _SPEAKERS = ("system", "user", "assistant", "human", "developer")
+_HOSTS_TAGS = (  # the frame's own, and those by which hosts and models mark who speaks
+    rf"(?:(?i:memory|system[\w-]*|[\w-]*(?:instructions?|reminder|_context))|{'|'.join(_SPEAKERS)}"
+    r"|(?:tool|function|task|command|local|antml)[_:-][\w:-]+)\b"
+)
+_POSING_TAG = (
+    rf"[<＜](?=\|| ?/ ?{_HOSTS_TAGS})|(?<!\w)(?<!include )[<＜](?={_HOSTS_TAGS}| memory ?>)|[<＜](?=system[_-])(?<=\w.)"
+)
 
 
 def frame(hits: Iterable[Hit], moment: str) -> tuple[str, list[Hit]]:
@@ -1665,7 +1877,7 @@ def frame_line(hit: Hit, limit: int) -> str:
         label = joined(", ", hit.type, hit.note)
         is_section = hit.ref and hit.type in ("wiki", "pack")
         text = f"{hit.title}: {hit.text}" if is_section else hit.text
-    opening = f"- [{short_id(hit.id)} {hit.date[:10]} {clip(neutral(label), 200)}] "
+    opening = f"- [{short_id(hit.id)} {local_day(hit.date)} {clip(neutral(label), 200)}] "
     room = max(limit - len(opening.encode()) - len("\n"), 0)
     return f"{opening}{clip(neutral(text[:limit]), room)}\n"
 
@@ -1681,12 +1893,12 @@ def _attribution(lesson: Lesson) -> str:
 
 
 def neutral(text: str) -> str:
-    """Text on one line that can neither close the frame, open a tag, nor pose as another speaker."""
+    """Text on one line that can neither close the frame nor pose as another speaker. Any other `<` is code."""
     text = one_line(text)
     if not text.isprintable():
         text = one_line("".join(filter(str.isprintable, text)))
     if "<" in text or "＜" in text:
-        text = re.sub(r"(?i)[<＜](?=[a-z/!?|]| ?/| memory)", "‹", text)
+        text = re.sub(_POSING_TAG, "‹", text)
     if ": " in text and mentions(text.lower().replace(" :", ":"), (f"{speaker}: " for speaker in _SPEAKERS)):
         text = re.sub(rf"(?i)\b({'|'.join(_SPEAKERS)})( ?):(?= )", r"\1\2 -", text)
     return text
@@ -1825,6 +2037,8 @@ class Capture:
             for batch in self._batches(bookmark, seen, fallback, register):
                 if batch.entries:
                     append_journal(bookmark, batch.entries)
+                if batch.entries and batch.project and not bookmark.session.agent:
+                    mark_session(batch.project, Journal.of(bookmark), batch.entries[-1].at)
                 if seen.unsaved:  # the bookmark goes first: entries that count as seen are never read again
                     bookmark.but(stamp="", unfiled=seen.unsaved).save()
                     seen.save()
@@ -2073,6 +2287,7 @@ class Session(Record):
     pending: Json | None = None  # calls that have no result yet
     is_automated: bool = False  # a program writes its prompts, which are then `relayed`
     prompts: tuple[str, ...] = ()  # the latest that stand: each one's key, and the host's mark for rewinding to it
+    branch: str = ""  # the last that its transcript names
 
 
 def read_transcript(
@@ -2310,6 +2525,7 @@ _PRINTED = (
     r"|\w+=\S+ \w+=|\w*(?:Error|error):)"
 )
 MIN_TEMPLATE_CHARS = 400
+MIN_REPORT_CHARS = 800
 MAX_BLOCKS = 50  # that are looked for in one message
 
 
@@ -2351,6 +2567,32 @@ def typed(own: str) -> str:
     prose = "\n".join(own.split("```")[::2])
     lines = (line.rstrip("\\") for line in prose.split("\n") if not re.match(_PRINTED, line))
     return "\n".join(lines).strip()
+
+
+def prose_in(own: str) -> str:
+    """`typed`, less a pasted report or log that nothing marks as one.
+
+    Nobody types a long text with headings or bold words, nor lines with few words among their names and numbers.
+    """
+    if "\n" not in own:
+        return own
+    if len(own) > MIN_REPORT_CHARS and mentions(own, ("**", "\n#")):
+        own = own.partition("\n\n")[0]
+    kept = []
+    for paragraph in "\n".join(own.split("```")[::2]).split("\n\n"):
+        lines = paragraph.strip("\n").split("\n")
+        prose = [line for line in lines if not re.match(_PRINTED, line) and _reads_as_prose(line)]
+        is_a_log = len(lines) - len(prose) >= max(len(prose), 2)
+        kept += [line for line in prose if line in (lines[0], lines[-1])] if is_a_log else prose
+    return "\n".join(kept)
+
+
+def _reads_as_prose(line: str) -> bool:
+    words = [word for word in line.split() if not word.startswith("http")]
+    if not words or (words[0].endswith(":") and words[0].islower()):  # as a program names itself
+        return False
+    plain = [word for word in words if word.strip(".,;:!?()，。").replace("'", "").replace("’", "").isalpha()]
+    return 2 * len(plain) > len(words) and 3 * len("".join(plain)) > len("".join(words))
 
 
 def as_said(entries: Iterable[Entry], rewound: Collection[str]) -> Iterator[Entry]:
@@ -2559,6 +2801,53 @@ def _explains(message: str) -> bool:
     return len(body.split()) >= MIN_EXPLAINING_WORDS or bool(
         re.search(r"(?i)\b(because|so that|instead of)\b", message)
     )
+
+
+# ══ Places ════════════════════════════════════════════════════════════════════════════════════════════════════════════
+
+
+# People work on several branches at once, often each in a checkout of its own. A mark is an entry, filed under both.
+SWITCH_SECONDS = 60  # by which a session's own switch of branch may follow its last entry
+
+
+def mark_session(project: Project, journal: Journal, at: str) -> None:
+    """The branch is the one checked out, unless that was switched after the session. Then its transcript may say."""
+    session = journal.session
+    is_here = bool(session.cwd) and os.path.isdir(session.cwd) and inside(session.cwd, project.root)
+    head = os.path.join(project.git_dir, "HEAD")
+    is_unswitched = is_here and project.git_dir and os.path.getmtime(head) <= seconds(at) + SWITCH_SECONDS
+    branch = project.branch() if is_unswitched else session.branch
+    mark_place(project, project.root if is_here else "", branch, Entry("session", journal.name, at, session.id))
+
+
+def mark_place(project: Project, checkout: str, branch: str, entry: Entry) -> None:
+    """Keep the latest entry of its role where a start finds it. One from a clock that runs ahead counts as now."""
+    mark = {**entry.but(at=min(entry.at, now())).fields(), "branch": checksum(branch) if branch else ""}
+    for place in filter(None, (checkout, branch)):
+        path = _mark_path(project, entry.role, place)
+        if str(read_state(path).get("at", "")) <= entry.at:
+            write_json(path, mark, durable=False)
+
+
+def last_marked(project: Project, role: str) -> Entry | None:
+    """The last `session` or `progress` event on the branch that is checked out, or in this checkout on no known one."""
+    branch = project.branch()
+    found = []
+    for place in filter(None, (project.root, branch)):
+        mark = read_state(_mark_path(project, role, place))
+        with suppress(Refusal):
+            if mark.get("branch") in ("", checksum(branch)) and (entry := Entry.restored(mark)):
+                found.append(entry.but(at=parse_time(entry.at)))
+    return max(found, key=lambda entry: entry.at, default=None)
+
+
+def is_marked(project: Project, role: str) -> bool:
+    """False where all that is known has come from another machine, or from an earlier release."""
+    return os.path.isdir(project.folder("places", role))
+
+
+def _mark_path(project: Project, role: str, place: str) -> str:
+    return project.folder("places", role, f"{checksum(os.fsencode(place))}.json")
 
 
 # ██████████████████████████████████████████████████████████████████████████████████████████████████████████████████████
@@ -3522,10 +3811,6 @@ _HINTS = {  # what a kind of error usually means, for a wall with no cure. Each 
     "/dev/tty|not a tty": "It needs a terminal, so ask the person to run it.",
     r"\.lock\W+ file exists": "Another process may hold the lock: run such commands one at a time.",
     UNBUILT: "The build is missing or stale: build first.",
-    r"(?:find (?:module|package)|(?:module|export) named) \W?[@\w]": "Check that dependencies are installed and built.",
-    r"(?:unknown|unrecognized|unexpected) (?:json )?(?:field|option|flag|argument|(?:sub)?command)": (
-        "The installed version lacks that: see its --help."
-    ),
 }
 
 
@@ -3640,7 +3925,8 @@ def _wall_text(wall: Wall, cure: Cure | None, folder: str) -> str:
     if len(failed) > MAX_QUOTED_CHARS // 2 or MASK in failed:
         start = failed.find(f"{wall.prefix} ")
         is_telling = " " in wall.prefix or start < 0 or MASK in failed  # `pnpm` alone says too little
-        failed = wall.prefix if is_telling else clip(failed[start:], MAX_QUOTED_CHARS)
+        variables = "".join(re.findall(r"\b[A-Z][A-Z_]+=\w{1,12} ", failed[: max(start, 0)]))  # which may be the cause
+        failed = variables + (wall.prefix if is_telling else clip(failed[start:], MAX_QUOTED_CHARS))
     error = _gist_of(wall.error.replace(f"{folder}/", "") if len(folder) > 1 else wall.error)
     hints = (hint for pattern, hint in _HINTS.items() if re.search(f"(?i){pattern}", wall.error))
     return joined(" ", f'`{failed}` failed with "{error}".', cure.advice if cure else next(hints, ""))
@@ -3953,7 +4239,7 @@ def _shared_purpose(*commands: Sequence[str]) -> set[str]:
 # ══ Errors ════════════════════════════════════════════════════════════════════════════════════════════════════════════
 
 
-_ERROR_WORDS = (
+ERROR_WORDS = (
     "error", "err!", "err_", "fatal", "fail", "exception", "panic", "not found", "no such", "no module", "cannot",
     "can't", "could not", "couldn't", "unable to", "denied", "refused", "invalid", "unknown", "unrecognized",
     "undefined", "missing", "not recognized", "not set", "required", "requires", "unsupported", "in use", "timed out",
@@ -3999,7 +4285,7 @@ MIN_SIGNATURE_CHARS = 12
 
 
 def sounds_like_error(text: str) -> bool:
-    return mentions(text.lower(), _ERROR_WORDS)
+    return mentions(text.lower(), ERROR_WORDS)
 
 
 def is_environment_error(line: str) -> bool:
@@ -5242,6 +5528,9 @@ class Store:
     def stands_on(self, entry: str) -> bool:
         """Whether what was drawn from a cited entry still stands: not forgotten, superseded, edited or disputed."""
         lessons = self.drawn_from(entry, self.shelves)
+        if not lessons:  # the team's copy of a shared lesson has no quotes
+            shared = (line.split() for line in read_optional(self.project.folder("shared")).split("\n"))
+            lessons = self.with_ids(words[1] for words in shared if len(words) == 2 and words[0] == entry)
         return bool(lessons) and all(
             lesson.state in ("active", CANDIDATE) and not lesson.edited and not lesson.conflicts for lesson in lessons
         )
@@ -5407,7 +5696,7 @@ class Store:
             clock_was_ahead = lesson.updated <= now() < older.updated
             if older.path != lesson.path and (older.updated <= lesson.updated or clock_was_ahead):
                 lesson = self._supersede(newer=lesson, older=older)
-        if not stance_of(lesson) or lesson.state == "archived":
+        if lesson.errors or len(lesson.body) >= MAX_STANCE_CHARS or lesson.state == "archived":
             return lesson
         for other in self.neighbours(lesson):
             said_last = lesson.updated >= other.updated
@@ -5434,6 +5723,8 @@ class Store:
         """Returns the newer. A narrower or a passing lesson only hides the older one, where and while it holds."""
         if set(older.ids).isdisjoint(newer.supersedes):
             newer = self.change(newer, supersedes=extended(newer.supersedes, [older.id]))
+        if newer.is_own and (inherited := _inherited(newer, older)):
+            newer = self.change(newer, **inherited)
         if older.is_own:
             ends = older.state == "active" and newer.scope in (older.scope, "personal") and not newer.expires
             remaining = tuple(known for known in older.supersedes if known not in newer.ids)
@@ -5452,6 +5743,16 @@ class Store:
                 hidden = extended(one.supersedes, [rival.id] if one.from_person and not rival.is_own else [])
                 self.change(one, conflicts=extended(one.conflicts, [rival.id]), supersedes=hidden)
         return read_lesson(lesson.path, lesson.scope)
+
+
+def _inherited(newer: Lesson, older: Lesson) -> Json:
+    """A successor is recalled where the lesson that it replaces was, unless it lists triggers of its own."""
+    if older.scope == "pool" or (newer.scope == "personal" != older.scope):  # it would take a project's names along
+        return {}
+    own = dict(zip(("commands", "files", "errors", "keywords"), (*triggers(newer), (), ())))
+    theirs = dict(zip(own, (*triggers(older), older.errors, older.keywords)))
+    lacking = (name for name in own if not getattr(newer, name) and not set(theirs[name]) <= set(own[name]))
+    return {name: extended(own[name], theirs[name]) for name in lacking}
 
 
 def _shelf_holding(lesson: Lesson) -> Shelf:
@@ -5651,13 +5952,25 @@ def _differs_by_a_number(old: Stance, new: Stance) -> bool:
     return alike and all(len(value) == 1 and min(value).isdecimal() for value in values)
 
 
+def _negates(one: Lesson, other: Lesson) -> bool:
+    """Whether two short statements have the same words, and only one of them a "not"."""
+    if one.errors or other.errors or max(len(one.body), len(other.body)) >= MAX_STANCE_CHARS:
+        return False
+    denial = r"\b(?:no longer|no more|not|no|never|avoid|\w+n['’]t|any ?more|always|ever)\b"
+    claims = [terms(re.sub(denial, "", lesson.body.lower())) for lesson in (one, other)]
+    is_denied = [bool(re.search(_AGAINST, lesson.body.lower().replace("’", "'"))) for lesson in (one, other)]
+    return len(claims[0]) > 1 and claims[0] == claims[1] and is_denied[0] != is_denied[1]
+
+
 def conflict(older: Lesson, newer: Lesson) -> str:
     """`certain` when the newer lesson is meant to replace the older, `open` when only a person can say, else empty."""
     old = stance_of(older)
     new = stance_of(newer)
-    if not old or not new:
+    if _negates(older, newer):
+        is_certain = True
+    elif not old or not new:
         return ""
-    if old.about == new.about and _reverses(old, new):
+    elif old.about == new.about and _reverses(old, new):
         is_certain = True
     elif _differs_by_a_number(old, new) and (new.announces_change or newer.origin in ("rule", "model")):
         is_certain = new.announces_change
@@ -5924,6 +6237,10 @@ def forgotten_ids() -> set[str]:
 # ══ Hosts ═════════════════════════════════════════════════════════════════════════════════════════════════════════════
 
 
+MAX_INSTRUCTIONS_BYTES = 200_000  # of an instructions file, or a hot file of the project pack
+MAX_IMPORT_DEPTH = 4  # of instructions files that name further ones
+
+
 class Action(Record):
     """What a tool call does."""
 
@@ -5990,9 +6307,10 @@ class Host:
         paths = [path for pattern in patterns for path in glob.glob(pattern, recursive=True) if os.path.isfile(path)]
         return sorted(paths, key=lambda path: (stamp(path), path))
 
-    def instructions(self, root: str) -> list[str]:
-        """The files that the host puts in every session's context."""
-        return [self.folder(self.instructions_file), os.path.join(root, self.instructions_file)]
+    def instructions(self, root: str, start: str) -> dict[str, str]:
+        """By path, the texts that the host puts in the context of a session that starts in a folder of a checkout."""
+        folders = [self.folder(), *_folders_down(root, start)]
+        return _texts_of(os.path.join(folder, self.instructions_file) for folder in folders)
 
     # Its events, and our answers
 
@@ -6073,6 +6391,36 @@ class Host:
 
     def tidy(self) -> None:
         """Remove what a model call has left among the host's own files."""
+
+
+def _folders_down(top: str, bottom: str) -> list[str]:
+    """A folder, and those below it on the way to another."""
+    names = os.path.relpath(bottom, top).split(os.sep) if bottom != top and inside(bottom, top) else []
+    return [os.path.join(top, *names[:count]) for count in range(len(names) + 1)]
+
+
+def _texts_of(paths: Iterable[str]) -> dict[str, str]:
+    """Those of some instructions files that can be read, and say anything."""
+    texts = {}
+    for path in paths:
+        with suppress(OSError, Refusal):
+            if (text := read_optional(path, MAX_INSTRUCTIONS_BYTES)).strip():
+                texts[path] = text
+    return texts
+
+
+def _with_imports(texts: dict[str, str], within: str) -> dict[str, str]:
+    """Instructions with the files that they name by `@path`. One outside a folder needs the person's leave."""
+    new = texts
+    for _ in range(MAX_IMPORT_DEPTH):
+        paths = []
+        for path, text in new.items():
+            prose = " ".join("".join(text.split("```")[::2]).split("`")[::2]) if "@" in text else ""
+            names = (word[1:].rstrip(".,;:)") for word in prose.split() if word[0] == "@" and "\0" not in word)
+            paths += [os.path.normpath(os.path.join(os.path.dirname(path), os.path.expanduser(x))) for x in names]
+        new = _texts_of(path for path in unique(paths)[:MAX_LIST] if path not in texts and inside(path, within))
+        texts = {**texts, **new}
+    return texts
 
 
 class Hooked(Record):
@@ -6216,12 +6564,24 @@ class Claude(SettingsHost):
     REJECTABLE = ("ExitPlanMode", "AskUserQuestion", "Read", "WebSearch")  # besides commands and edits
     NOT_TYPED = ("<command-", "<local-command-", "<bash-", "<task-notification>", "<system-reminder>", "[Request inter")
 
-    def instructions(self, root: str) -> list[str]:
-        own = os.path.join(root, "CLAUDE.md")
-        others = ["CLAUDE.local.md", ".claude/CLAUDE.md"]
-        if not os.path.isfile(own) or "@AGENTS.md" in read_text(own):
-            others.append("AGENTS.md")
-        return super().instructions(root) + [os.path.join(root, name) for name in others]
+    def instructions(self, root: str, start: str) -> dict[str, str]:
+        folders = _folders_down(os.path.splitdrive(root)[0] + os.sep, start)[1:]  # above the checkout too
+        names = ("CLAUDE.md", "CLAUDE.local.md", os.path.join(".claude", "CLAUDE.md"))
+        texts = _texts_of(os.path.join(folder, name) for folder in folders for name in names)
+        if not any(path.startswith(root + os.sep) for path in texts):
+            texts.update(_texts_of([os.path.join(root, "AGENTS.md")]))
+        texts.update(self._rules_in(os.path.join(root, ".claude", "rules")))
+        own = {**_texts_of([self.folder("CLAUDE.md")]), **self._rules_in(self.folder("rules"))}
+        return {**_with_imports(own, os.path.expanduser("~")), **_with_imports(texts, root)}
+
+    def _rules_in(self, folder: str) -> dict[str, str]:
+        """A rule that names `paths` is loaded only with such a file."""
+        texts = _texts_of(islice((path for path in walk_files(folder, ()) if path.endswith(".md")), MAX_LIST))
+        return {
+            path: text
+            for path, text in texts.items()
+            if not (text.startswith("---") and "\npaths:" in text.partition("\n---")[0])
+        }
 
     def places(self) -> Places:
         return Places(self.folder(self.hooks_file), self.folder("skills"))
@@ -6243,6 +6603,7 @@ class Claude(SettingsHost):
             session.id = str(line.get("sessionId", ""))
             session.cwd = str(line.get("cwd", ""))
             session.agent = str(line.get("agentId") or "") if line.get("isSidechain") else ""
+        session.branch = str(line.get("gitBranch") or session.branch).removeprefix("HEAD")[:200]
         content = line["message"]["content"]
         blocks = content if isinstance(content, list) else []
         if kind == "assistant":
@@ -6364,9 +6725,21 @@ class Codex(SettingsHost):
     }
     route_variables = ("OPENAI_BASE_URL", "CODEX_API_KEY", "CODEX_HOME")
     login = "codex login"
+    INSTRUCTIONS_BYTES = 32_768  # that it reads of a project's files, all together
     SMALL_MODEL = "gpt-6-luna"
     PATCH_FAILED = "apply_patch verification failed"
     PATCHED = ("*** Update File: ", "*** Add File: ", "*** Delete File: ")
+
+    def instructions(self, root: str, start: str) -> dict[str, str]:
+        texts = {}
+        room = self.INSTRUCTIONS_BYTES
+        for folder in [self.folder(), *_folders_down(root, start)]:
+            found = _texts_of(os.path.join(folder, name) for name in ("AGENTS.override.md", "AGENTS.md"))
+            for path, text in islice(found.items(), 1):
+                texts[path] = clip(text, room)
+                room -= len(as_bytes(texts[path])) if folder != self.folder() else 0
+                room = max(room, 0)
+        return texts
 
     def action(self, tool: str, arguments: object) -> Action:
         if tool != "apply_patch":
@@ -6406,6 +6779,7 @@ class Codex(SettingsHost):
             session.agent = str(meta["id"])
         for mark in remote_marks(str((meta.get("git") or {}).get("repository_url"))):  # which holds no password
             session.remote = mark.replace("remote:", "https://")
+        session.branch = str((meta.get("git") or {}).get("branch") or "")[:200]
         session.is_automated = "sdk" in str(meta.get("originator")) or meta.get("thread_source") == "automation"
         session.provider = str(meta.get("model_provider") or "")
         session.first_ordinal = int(meta.get("subagent_history_start_ordinal") or 0)
@@ -6533,6 +6907,16 @@ class Gemini(SettingsHost):
     def folder(self, *parts: str) -> str:
         return os.path.join(os.environ.get("GEMINI_CLI_HOME") or os.path.expanduser("~"), ".gemini", *parts)
 
+    def instructions(self, root: str, start: str) -> dict[str, str]:
+        names: Sequence[str] = [self.instructions_file]
+        for path in (self.folder(self.hooks_file), os.path.join(root, ".gemini", self.hooks_file)):
+            with suppress(OSError, Refusal):
+                if "fileName" in read_optional(path):
+                    names = texts_in(SettingsFile(path, self.allows_comments).value("context", "fileName")) or names
+        own = _texts_of(map(self.folder, names))
+        texts = _texts_of(os.path.join(folder, name) for folder in _folders_down(root, start) for name in names)
+        return {**_with_imports(own, self.folder()), **_with_imports(texts, root)}
+
     def outcome(self, response: object) -> tuple[int, str]:
         """Gemini reports success either way, and appends the status to the text."""
         text = text_of(response.get("llmContent") if isinstance(response, dict) else response)
@@ -6656,6 +7040,140 @@ def host_of_line(line: Json, keeper: Host) -> Host | None:
     return next((host for host in hosts if host.recognises(line)), None)
 
 
+# ══ Short cut ═════════════════════════════════════════════════════════════════════════════════════════════════════════
+
+
+# Agents make a dozen tool calls for each prompt, nearly all get nothing from us, and loading this file is most of what
+# they cost. So a hook leaves a watch list for its folder: words of which a call must have some to concern a guard or a
+# lesson. The list holds while the files that it was made from are unchanged. In any doubt the whole hook runs.
+SHORT_CUT = "memory_short_cut"  # the module, beside an installed memory.py, that holds a copy of `has_nothing_to_say`
+
+
+def has_nothing_to_say(host: str) -> bool:
+    """Whether the event on standard input is a tool call that the watch list clears. If not, it can be read again.
+
+    This runs on its own, so it uses nothing else in this file, and no module that is slow to import.
+    """
+    import io
+    import os
+    import select
+    import sys
+    import time
+    from _json import make_scanner
+
+    class Parsing:  # what `json` would pass, had we the time to import it
+        strict, object_hook, object_pairs_hook = True, None, None
+        parse_float, parse_int, parse_constant = float, int, float
+
+    def plain(value: object) -> str:
+        return str(value).replace('"', "").replace("'", "").replace("\\", "")
+
+    def stamp(path: str) -> str:
+        info = os.stat(path) if os.path.exists(path) else None
+        return f"{info.st_mtime_ns:x}.{info.st_ctime_ns:x}.{info.st_size:x}" if info else ""
+
+    try:
+        if not select.select([0], [], [], 0.05)[0]:
+            return False
+        data = bytearray()
+        end = time.monotonic() + 0.7  # a host may leave the pipe open
+        while len(data) < 50_000_000 and select.select([0], [], [], max(end - time.monotonic(), 0))[0]:
+            if not (chunk := os.read(0, 1 << 16)):
+                break
+            data += chunk
+        sys.stdin = io.TextIOWrapper(io.BytesIO(data))
+        if b'"tool_name"' not in data:
+            return False
+        parse = make_scanner(Parsing)  # type: ignore[arg-type]
+        event = parse(data.decode(), 0)[0]
+        home = os.path.expanduser(os.environ.get("MEMORY_HOME") or "~/.agent-memory")
+        with open(f"{home}/cache/watch/{host}{event['cwd'][-60:].replace('/', '-')}", encoding="utf-8") as file:
+            watch = parse(file.read(), 0)[0]
+        if watch["cwd"] != event["cwd"] or any(stamp(path) != known for path, known in watch["stamps"].items()):
+            return False
+        wanted = watch["events"][event["hook_event_name"]]
+        is_shell = event["tool_name"] in watch["shell_tools"]
+        given = [event["tool_input"].get(key) for key in ("command", "cmd", "file_path", "notebook_path")]
+        call = plain(" ".join(map(str, filter(None, given if is_shell else [event["cwd"], *given]))))
+        output = plain(event.get("tool_response") if is_shell and wanted["output"] else "").lower()
+        if any(word in output for word in wanted["output"]):
+            return False
+        return not any(all(word in call for word in words) for words in wanted["shell" if is_shell else "edit"])
+    except Exception:  # whatever is wrong, the whole hook can say so
+        return False
+
+
+def short_cut_source() -> bytes:
+    """The module that an install writes."""
+    source = read_text(__file__).partition("\ndef has_nothing_to_say(")[2].partition("\n\n\n")[0]
+    return as_bytes(f'"""Copied from memory.py by `install`."""\n\n\ndef has_nothing_to_say({source}\n')
+
+
+def keep_watch_list(host: Host, cwd: str, store: Store) -> None:
+    """Leave the list for a folder, unless it is there and holds, or nothing here would read it."""
+    if isinstance(host, SettingsHost) and os.path.isabs(cwd) and os.path.isfile(os.path.join(PACK, f"{SHORT_CUT}.py")):
+        saved = read_state(_watch_list_path(host, cwd))
+        if (saved.get("cwd"), saved.get("stamps")) != (cwd, _watched_stamps(store)):
+            _write_watch_list(host, cwd, store)
+
+
+def renew_watch_lists(store: Store) -> None:
+    """After a change to a checkout's lessons, so that its agent's next call need not."""
+    for saved in map(read_state, list_folder(home("cache", "watch"))):
+        host = HOSTS.get(str(saved.get("host")))
+        if isinstance(host, SettingsHost) and saved.get("root") == store.project.root:
+            _write_watch_list(host, str(saved.get("cwd")), store)
+
+
+def _watch_list_path(host: Host, cwd: str) -> str:
+    return home("cache", "watch", host.name + cwd[-60:].replace("/", "-"))
+
+
+def _write_watch_list(host: SettingsHost, cwd: str, store: Store) -> None:
+    stamps = _watched_stamps(store)  # first, so that a change meanwhile shows
+    store.refresh()
+    guards = [_as_watched(prefix_words(guard.prefix)[:1]) for guard in read_guards()]
+    commands, files = _watched_triggers(store) if store.project.is_on else ([], [])
+    events = {}
+    for name, hooked in host.events.items():
+        moments = STAGES[hooked.stage]
+        if hooked.stage in ("tool", "guard", "output", "after"):
+            events[name] = {
+                "shell": guards + (commands if "tool" in moments else []),
+                "edit": files if "tool" in moments else [],
+                "output": _as_watched(ERROR_WORDS) if "error" in moments else [],
+            }
+    if not store.index.is_behind:
+        place = {"host": host.name, "cwd": cwd, "root": store.project.root}
+        watch = {**place, "stamps": stamps, "shell_tools": host.shell_tools, "events": events}
+        write_file(_watch_list_path(host, cwd), json.dumps(watch), durable=False)
+
+
+def _watched_stamps(store: Store) -> dict[str, str]:
+    """An edit by hand shows in a small shelf's files. In a large one, it waits for the worker, as in the index."""
+    paths = [*map(home, ("guards.json", "config.json", "projects.json", "format.json", "install.json")), *outboxes()]
+    paths.append(home("cache", "renames", f"{store.project.key}.json"))
+    for shelf in store.trusted:
+        paths += [shelf.path, *(list_folder(shelf.path) if store.index.size(shelf) <= SMALL_SHELF else ())]
+    return {path: stamp(path) for path in paths}
+
+
+def _watched_triggers(store: Store) -> tuple[list[list[str]], list[list[str]]]:
+    """For each command prefix its words, and for each path its longest plain part."""
+
+    def keys(kind: str) -> Iterator[str]:
+        return (key.removeprefix(kind) for key in unique(store.index.keys_starting(store.trusted, kind, most=-1)))
+
+    parts = {max(path.replace("*", "/").split("/"), key=len) for path in keys("path:")}
+    moved = renames(store.project, ask_git=False)
+    parts |= {str(new).rpartition("/")[2] for old, new in moved.items() if mentions(old, parts)}
+    return [_as_watched(words.split()) for words in keys("prefix:")], [_as_watched([part]) for part in sorted(parts)]
+
+
+def _as_watched(words: Iterable[str]) -> list[str]:
+    return [word.replace('"', "").replace("'", "").replace("\\", "") for word in words]
+
+
 # ██████████████████████████████████████████████████████████████████████████████████████████████████████████████████████
 # Part 6: Search
 # ██████████████████████████████████████████████████████████████████████████████████████████████████████████████████████
@@ -6736,6 +7254,7 @@ class Hit(Record):
     lesson: Lesson | None = None
     turns: Sequence[Turn] = ()  # of a journal passage
     note: str = ""  # what an agent should know before it relies on this
+    matched: Sequence[str] = ()  # the terms of a prompt that it was recalled for
 
     @classmethod
     def of(cls, lesson: Lesson) -> Hit:
@@ -6748,7 +7267,7 @@ class Hit(Record):
 
     def as_json(self) -> Json:
         """The hit as `--json` prints it."""
-        fields = {name: value for name, value in self.fields().items() if name not in ("lesson", "turns")}
+        fields = {name: value for name, value in self.fields().items() if name not in ("lesson", "turns", "matched")}
         about = {name: getattr(self.lesson, name) for name in ("kind", "scope", "confidence")} if self.lesson else {}
         return {**fields, "score": round(self.score, 4), **about}
 
@@ -6781,6 +7300,16 @@ def shelves_of(projects: Iterable[Project], *types: str) -> list[Shelf]:
         if "pack" in types and inside(pack := os.path.join(project.root, PROJECT_PACK), project.root):
             found.append(Shelf(pack, "pack"))
     return list({shelf.path: shelf for shelf in found}.values())
+
+
+def finding_shelves(project: Project) -> list[Shelf]:
+    """A project's sessions and commits as recall sees them."""
+    return [shelf.but(scope=FINDINGS) for shelf in shelves_of([project], "journal", "commit")]
+
+
+def past_shelves(project: Project) -> list[Shelf]:
+    """Those, and the same as `search` sees them."""
+    return [*finding_shelves(project), *shelves_of([project], "journal", "commit")]
 
 
 def declared_tiers(root: str) -> dict[str, tuple[str, str]]:
@@ -6839,6 +7368,8 @@ def read_hits(shelf: Shelf, name: str) -> Iterator[Hit]:
     path = os.path.join(shelf.path, name)
     if shelf.type == "lesson":
         yield Hit.of(read_lesson(path, shelf.scope))
+    elif shelf.scope == FINDINGS:
+        yield from session_findings(path) if shelf.type == "journal" else commit_findings(path)
     elif shelf.type == "journal":
         yield from _passages(path)
     elif shelf.type == "commit":
@@ -6914,12 +7445,45 @@ def hit_terms(hit: Hit) -> tuple[str, str]:
     return padded(title + labels), padded(unrepeated + labels + terms(" ".join(texts)))
 
 
+class Occasion(Record):
+    """A step round the work that people ask for by name, and that rules are about."""
+
+    names: tuple[str, ...]  # as a rule words it
+    asking: str  # a pattern for a prompt that asks for it
+    commands: tuple[str, ...]
+
+
+_ORDER = r"(?:^|[.,;!?\n] *|\b(?:and|then|please|you|now|just|also|ok|okay|yes|lets|let's|to|we) )"  # before its verb
+_MAKING = r"\b(?:open|create|make|raise|submit|start|cut|do|put up|new|fresh)\b[^.?\n]{0,25}\b"
+OCCASIONS = (
+    Occasion(("pr", "prs", "pull request", "pull requests"), rf"{_MAKING}(?:prs?|pull requests?)\b", ("gh pr create",)),
+    Occasion(("commit", "commits", "committing"), rf"(?:{_ORDER}commit|{_MAKING}commits?)\b", ("git commit",)),
+    Occasion(("push", "pushing", "force-push"), rf"{_ORDER}push\b", ("git push",)),
+    Occasion(("merge", "merging", "squash"), rf"{_ORDER}merge\b", ("gh pr merge", "git merge")),
+    Occasion(("branch", "branches"), rf"{_MAKING}branch\b", ("git checkout -b", "git switch -c")),
+    Occasion(
+        ("release", "releases", "releasing"), rf"(?:{_ORDER}|{_MAKING})release\b", ("gh release create", "git tag")
+    ),
+)
+MAX_RULE_OF_OCCASION = 200  # characters: a longer lesson names one only in passing
+
+
 def triggers(lesson: Lesson) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The command prefixes and the paths that call a lesson up: those that it lists, or else those that it names."""
     if lesson.scope == "pool":
         return (), ()
     text = lesson.text[:1000]
-    return lesson.commands or _commands_named(text), lesson.files or _paths_named(text)
+    paths = (path.replace("\\", "/").removeprefix("./") for path in lesson.files or paths_named(text))
+    return lesson.commands or unique([*_commands_named(text), *_commands_implied(lesson)]), unique(paths)
+
+
+def _commands_implied(lesson: Lesson) -> list[str]:
+    """ "Open PRs as drafts" is about `gh pr create`."""
+    if len(lesson.body) > MAX_RULE_OF_OCCASION or lesson.errors:
+        return []
+    said = f" {' '.join(bare_words(lesson.body.lower()))} "
+    named = (occasion for occasion in OCCASIONS if mentions(said, (f" {name} " for name in occasion.names)))
+    return [command for occasion in named for command in occasion.commands]
 
 
 def _commands_named(text: str) -> tuple[str, ...]:
@@ -6933,7 +7497,7 @@ def _commands_named(text: str) -> tuple[str, ...]:
     return unique(commands)
 
 
-def _paths_named(text: str) -> tuple[str, ...]:
+def paths_named(text: str) -> tuple[str, ...]:
     words = (word.strip("`'\"(),.:;") for word in text.split() if ("." in word or "/" in word) and "://" not in word)
     return unique(islice((word for word in words if re.fullmatch(_NAMED_PATH, word)), 5))
 
@@ -6945,11 +7509,13 @@ def id_key(known: str) -> str:
 def keys_of(hit: Hit) -> set[str]:
     """What an item is looked up by, apart from its words."""
     if not (lesson := hit.lesson):
-        return {id_key(hit.id)}
+        prompts = (turn.key for turn in hit.turns if turn.role in ("person", "relayed"))  # a finding is named by one
+        return set(map(id_key, [hit.id, *prompts]))
     commands, files = triggers(lesson)
     return {
         *map(id_key, lesson.ids),
-        *(f"command:{program}" for prefix in commands for program in programs_of(prefix)[:1]),
+        *(f"command:{program}" for prefix in commands for program in prefix_words(prefix)[:1]),
+        *(f"prefix:{' '.join(prefix_words(prefix))}" for prefix in commands),
         *(f"file:{'*' if '*' in name else name.strip('/').rpartition('/')[2]}" for name in files),
         *(f"path:{name}" for name in files),
         *(f"error:{signature(error)}" for error in lesson.errors),
@@ -6958,6 +7524,281 @@ def keys_of(hit: Hit) -> set[str]:
         *(f"supersedes:{short_id(older)}" for older in lesson.supersedes),
         *(f"cites:{evidence.entry}" for evidence in lesson.evidence if evidence.entry),
     }
+
+
+# ══ Findings ══════════════════════════════════════════════════════════════════════════════════════════════════════════
+
+
+# Most of a session is narration, and reports of a state that has long changed. `search` finds those too, but recall
+# matches a prompt only against findings: the sentences that give a decision, a cause, a failed attempt or a wish.
+FINDINGS = "findings"  # the scope of a shelf that holds only those
+MATTER_CHARS = 6000  # of one item: a longer discussion is cut where the person speaks
+MAX_SENTENCE_CHARS = 450  # a longer one is cut into its clauses, or else is data
+BRIEF_ANSWER = 700  # characters, up to which an answer in a discussion is all conclusion
+FOLLOWS_ON = 0.4  # of a message's subject, that the matter before it has when the message goes on with that
+REACH = 1  # sentences after one that touches a prompt's subject, that may still be about it
+BRIEF_EXCERPT = 600  # bytes
+STRIKING = 12  # the rarity of three or four unusual words
+SURE = 18  # and of five or six
+MAX_ASKED_CHARS = 200  # of the question that opens an excerpt
+SAME_PROMPT = 0.7  # of their terms, that a prompt shares with itself sent again, as in a fork
+MIN_NEWS = 3  # terms of an excerpt that its prompt lacks
+MAX_POINTS = 4  # that are kept of a list which a finding introduces
+# The words of errands round the work, which say nothing of what the work is about.
+CHORE_WORDS = """
+    address afterwards agent approve attach branch build changelog checkout ci clean close comment commit complete
+    conflict create delete draft failure feedback file finish github implement latest lint local log main mark master
+    merge open origin pass plan pr pull push rebase remote request resolve review status task test todo update verify
+    workspace worktree yourself
+    """
+_FILLING = r"(?i)^(?:(?:yes|yeah|yep|no|ok|okay|right|good|great|got it|understood|agreed|done|ah|so) ?[,.!:—–-] *)+"
+_NARRATING = (  # what the agent is about to do, offers or only supposes
+    r"(?i)\b(?:let me|i'll|i will|i'm|i am|i need|i'd|i can|i would|you'd|want me|if you|might|may|maybe|could)\b"
+    r"|^(?:let's|now|next|first,|once|if|i see|i (?:now )?have (?:a|the|all|enough)|please|you can|here(?:'s| is| are)"
+    r"|my|sorry|thanks|you're)\b|^\w+ing (?:the|it|this|that|now)\b.{0,60}$"
+)
+_CAUSE = (
+    r"(?i)\b(?:because|root cause|cause[ds]?|due to|which (?:is why|made|broke)|turn(?:s|ed) out|that's why|flak\w+"
+    r"|(?:problem|issue|bug|reason|culprit|catch|failure) (?:is|was)|(?:did|does)(?: not|n't) (?:work|help))\b"
+)
+_PASSING_STATE = (
+    r"(?i)\b(?:currently|right now|for now|so far|not yet|still (?:running|open|pending|waiting)|in progress|unrelated"
+    r"|pre-?existing|working tree|uncommitted|mergeable|green|exit code|(?:pr|issue) ?#?\d+|this week"
+    r"|(?:^|(?:is|are|was|been|and|i|i've) )(?:committed|pushed|merged)"
+    r"|(?:tests?|checks?|builds?|lint|typecheck|suite|ci|all|both|everything)(?: \w+){0,3} pass(?:e[sd]|ing)?"
+    r"|\d+ (?:pass|fail)\w*|(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{7,40})\b"
+)
+_SETTLING = (
+    rf"{_CAUSE}|\b(?:so that|otherwise|which means|(?:fix|rule) (?:is|was)|since (?:the|it|we|they|an?)"
+    r"|decid\w+|decision|agreed|settled|policy|convention|invariant|by design|deliberate\w*|intentional\w*|on purpose"
+    r"|instead|rather than|in favou?r of|no longer|deprecat\w+|never|always|must|should be|cannot|can't"
+    r"|(?:does|do|did|will|would|should)(?: not|n't)|won't|tried|reverted|workaround|broke|reject\w+|prefer\w*)\b"
+    r"|, so |^(?:final|conclusion|amended|(?:the )?(?:fix|problem|rule))\w*(?: \w+)?:"
+)
+_UNFINISHED = r"(?i)\b(?:still|remain\w*|yet|today|latest|current|this (?:branch|pr|diff)|i (?:did|have)(?: not|n't))\b"
+_GIVEN = ("person", "agent", "outcome")
+_SPEAKING = {"asked": "The person asked:", "person": "The person said:", "agent": "The agent said:"}
+_ASKING = r"(?i)(?:can|could|would|do|does|did|is|are|was|should|what|why|how|which|where|when (?:do|is)|who)\b"
+
+
+@cache
+def chore_terms() -> frozenset[str]:
+    return common_terms().union(terms(CHORE_WORDS))
+
+
+def subject_of(text: str) -> set[str]:
+    """The terms that say what a text is about: not those of any conversation or errand, and no small numbers."""
+    return {term for term in terms(text) if len(term) > 2 or not term.isascii() or term.isalpha()} - chore_terms()
+
+
+def session_findings(path: str) -> Iterator[Hit]:
+    """A journal as the matters that it has settled. Each turn holds its sentences one to a line."""
+    session = journal_header(path).get("session")
+    matter: list[Turn] = []
+    opening = None
+    date = ""
+    has_worked = False
+    for exchange in _exchanges(as_said((entry for entry, _ in read_journal(path)), rewound_in(path))):
+        if matter and opening and not _goes_on(matter, exchange[0], has_worked):
+            yield from _as_finding(matter, opening.key, date, session)
+            matter = []
+        if not matter:
+            opening = exchange[0]
+        is_reply = bool(matter) and not has_worked
+        has_worked = any(entry.role in ("command", "edit") for entry in exchange)
+        matter += _turns_of(exchange, is_reply, has_worked)
+        date = exchange[-1].at
+    if opening:
+        yield from _as_finding(matter, opening.key, date, session)
+
+
+def _exchanges(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
+    """Each prompt with all that followed it. A subagent's journal has none."""
+    exchange: list[Entry] = []
+    for entry in entries:
+        is_prompt = entry.role in ("person", "relayed")
+        if is_prompt and exchange and exchange[0].key != entry.key:
+            yield exchange
+            exchange = []
+        if is_prompt or exchange:
+            exchange.append(entry)
+    if exchange:
+        yield exchange
+
+
+def _goes_on(matter: Sequence[Turn], prompt: Entry, has_worked: bool) -> bool:
+    """A discussion goes on until work is done. After that only a prompt about the same things belongs to it."""
+    if sum(len(turn.text) for turn in matter) > MATTER_CHARS or prompt.role != "person":
+        return False
+    subject = subject_of(prompt.text[:1000])
+    known = set(terms(" ".join(turn.text for turn in matter)))
+    return not has_worked or len(subject & known) >= FOLLOWS_ON * len(subject)
+
+
+def _turns_of(exchange: Sequence[Entry], is_reply: bool, has_worked: bool) -> Iterator[Turn]:
+    """`asked` and `told` are only matched against. `person`, `agent` and a discussion's `outcome` may be given."""
+    for entry in exchange:
+        if entry.role == "person":
+            said = [text for text in _sentences(prose_in(entry.text)[:LONG_MESSAGE]) if subject_of(text)]
+            stated = [text for text in said if _is_stated(text, is_reply)]
+            kinds = {"asked": [text for text in said if text not in stated], "person": stated}
+        elif entry.role == "agent" and entry is exchange[-1]:
+            said = list(_sentences(entry.text))
+            claims = list(filter(_is_lasting_claim, said))
+            is_outcome = is_reply and not has_worked
+            stated = claims if is_outcome and len(entry.text) <= BRIEF_ANSWER else _settling(claims)
+            stated = [text for text in stated if is_outcome or not re.search(_UNFINISHED, text)]
+            others = [text for text in (claims if has_worked else said) if text not in stated]
+            kinds = {"told": others, "outcome" if is_outcome else "agent": stated}
+        elif entry.role == "agent" and re.search(_CAUSE, entry.text):  # in the midst of work, little else lasts
+            kinds = {"agent": [x for x in _sentences(entry.text) if re.search(_CAUSE, x) and _is_lasting_claim(x)]}
+        else:
+            continue
+        yield from (Turn(role, entry.key, "\n".join(texts)) for role, texts in kinds.items() if texts)
+
+
+def _is_stated(sentence: str, is_reply: bool) -> bool:
+    """Whether the person lays something down: any answer in a discussion, or else a wish, a reason or a correction."""
+    if sentence.endswith("?") or re.match(_ASKING, sentence) or re.search(_PASSING_STATE, sentence):
+        return False
+    is_wish = re.search(r"(?i)\b(?:(?:i|we) (?:\w+ )?(?:want|need|use|like)|should|whenever|dont|not|only)", sentence)
+    return is_reply or bool(is_wish or re.search(_SETTLING, sentence))
+
+
+def _is_lasting_claim(sentence: str) -> bool:
+    is_idle = sentence.endswith("?") or re.search(_NARRATING, sentence) or re.search(_PASSING_STATE, sentence)
+    return not is_idle and len(sentence.split()) > 3 and not sentence.endswith(":")  # what that led to is gone
+
+
+def _settling(sentences: Sequence[str]) -> list[str]:
+    return [text for text in sentences if re.search(_SETTLING, text)]
+
+
+def _sentences(markdown: str) -> Iterator[str]:
+    """Prose without code blocks, tables and marks. A finding that goes on in a list is one sentence with it."""
+    lines = [line.strip() for line in "\n".join(markdown.replace("’", "'").split("```")[::2]).split("\n")]
+    paragraphs: list[str] = []
+    points = MAX_POINTS
+    for line in lines:
+        if not line or line.startswith(("|", "#", "{", "::", "---", "[code]")):
+            continue
+        point = re.match(r"(?:[-*•+]|\d\d?[.)]) +", line)
+        text = re.sub(r"\[([^\]\n]{1,200})\]\([^)\s]{1,400}\)|\*\*", r"\1", line[point.end() if point else 0 :])
+        if point and points < MAX_POINTS and len(paragraphs[-1]) + len(text) < MAX_SENTENCE_CHARS:
+            paragraphs[-1] += f"{'' if paragraphs[-1].endswith(':') else ';'} {text.rstrip('.;,')}"
+            points += 1
+        else:
+            paragraphs.append(text)
+            points = 0 if text.endswith(":") and re.search(_SETTLING, text) else MAX_POINTS
+    for sentence in chain.from_iterable(map(sentences_in, paragraphs)):
+        text = re.sub(_FILLING, "", sentence)
+        parts = re.split(r"(?<=[;:]) ", text) if len(text) > MAX_SENTENCE_CHARS else [text]
+        yield from (part for part in parts if 0 < len(part) <= MAX_SENTENCE_CHARS)
+
+
+def _as_finding(turns: Sequence[Turn], key: str, date: str, session: str | None) -> Iterator[Hit]:
+    if any(turn.role in _GIVEN for turn in turns):
+        yield Hit(f"journal:{key}", "journal", clip(one_line(turns[0].text), 80), "", date, session, turns=list(turns))
+
+
+def commit_findings(path: str) -> Iterator[Hit]:
+    """The commits that explain themselves, without their lists of changes. A squashed one is each of its parts."""
+    for entry, _ in read_journal(path):
+        for part in re.split(r"\n\n\* (?=[^\n]*(?:\n\n|$))", entry.text):
+            subject, _, body = part.partition("\n")
+            kept: list[str] = []
+            for paragraph in map(one_line, re.split(r"\n\s*\n|\n(?=\s*[-*] )", body)):
+                said = [x for x in _sentences(paragraph) if not (re.search(_PASSING_STATE, x) or x.endswith(":"))]
+                is_prose = paragraph.endswith(".") and not paragraph.startswith(("- ", "* "))
+                kept += said if is_prose or _settling(said) else []
+            if kept or re.search(_SETTLING, subject):
+                yield Hit(f"commit:{entry.key}", "commit", subject, "\n".join(unique(kept)), entry.at, entry.key)
+
+
+class Excerpt(Record):
+    """The few sentences of a finding that bear on a prompt. A `rarity` is a sum over the terms shared with that."""
+
+    text: str
+    shared: Sequence[str]  # the terms of the prompt's subject that it holds
+    rarity: float
+    densest: float  # the rarity of its one best sentence
+    explains: bool  # it gives a reason or a rule
+    was_discussed: bool  # the person and the agent talked it through to an outcome
+
+    @property
+    def is_sure(self) -> bool:
+        return self.rarity >= SURE
+
+
+def excerpt_of(hit: Hit, rarities: Mapping[str, float], size: int) -> Excerpt:
+    """The sentences nearest to a prompt's terms. A discussion or a commit that is surely its matter gets more room."""
+    turns = hit.turns or [Turn("agent", "", hit.text)]
+    said = [Turn(role, key, line) for role, key, text in turns for line in text.split("\n")]
+    found = [rarities.keys() & terms(sentence.text) for sentence in said]
+    weights = [sum(rarities[term] for term in shared) for shared in found]
+    is_whole = (is_discussion(hit) or not hit.turns) and sum(rarities.values()) >= STRIKING
+    opening = "" if hit.turns else _with_stop(hit.title)
+    room = (size if is_whole else min(size, BRIEF_EXCERPT)) - len(opening.encode())
+    chosen = []
+    for place in _by_worth(said, weights, is_whole):
+        needed = len(said[place].text.encode()) + (len(_SPEAKING["asked"]) if hit.turns else 0) + 3
+        if needed <= room:
+            room -= needed
+            chosen.append(place)
+    chosen.sort()
+    parts = [opening]
+    for role, group in groupby((said[place] for place in chosen), lambda turn: turn.role.replace("outcome", "agent")):
+        parts += [_SPEAKING[role] if hit.turns else "", *(_with_stop(turn.text) for turn in group if turn.text)]
+    named = rarities.keys() & terms(opening)
+    shared = named.union(*(found[place] for place in chosen))
+    densest = max([sum(rarities[term] for term in named), *(weights[place] for place in chosen)])
+    text = joined(" ", *parts)
+    explains = bool(re.search(_SETTLING, text))
+    return Excerpt(text, sorted(shared), sum(rarities[term] for term in shared), densest, explains, is_discussion(hit))
+
+
+def _by_worth(said: Sequence[Turn], weights: Sequence[float], is_whole: bool) -> list[int]:
+    """The places of the sentences that may be given, the best first: near the prompt, causes, and what came last."""
+    most = max([1.0, *weights])
+    touching = [place for place, weight in enumerate(weights) if weight >= most / 2]
+    last_outcome = next((turn.key for turn in reversed(said) if turn.role == "outcome"), None)
+    worth = {}
+    for place, (role, key, text) in enumerate(said):
+        is_near = weights[place] >= most / 3 or any(0 < place - other <= REACH for other in touching)
+        if role in _GIVEN and (is_near or is_whole):
+            lateness = place / len(said) if key else 0  # a commit has no keys, and says first what matters most
+            worth[place] = weights[place] / most + lateness + bool(re.search(_CAUSE, text)) / 2
+            worth[place] += 2 * (is_whole and key == last_outcome)
+    best = sorted(worth, key=worth.__getitem__, reverse=True)
+    asked = [place for place in touching if said[place].role == "asked" and len(said[place].text) < MAX_ASKED_CHARS]
+    topic = sorted((place for place in asked if best and place < best[0]), key=weights.__getitem__)[-1:]
+    return [*best[:1], *topic, *best[1:]]
+
+
+def is_discussion(hit: Hit) -> bool:
+    """Whether the person answered the agent, and it came to an outcome before any work was done."""
+    roles = [turn.role for turn in hit.turns]
+    return "outcome" in roles and "person" in roles[1:]
+
+
+def outcome_of(hit: Hit) -> str:
+    """The words with which a finding ends, and which an amendment to it will share."""
+    return "\n".join([turn.text for turn in hit.turns if turn.role in _GIVEN][-2:]) or f"{hit.title}\n{hit.text}"
+
+
+def is_echo(hit: Hit, excerpt: Excerpt, query: str) -> bool:
+    """Whether a finding only gives a prompt back: it names that commit, was sent before, or is all that it says."""
+    if not hit.turns and (str(hit.ref)[:7] in query or hit.title in query):
+        return True
+    prompts = [turn.text for turn in hit.turns if turn.role in ("asked", "person")]
+    if any(similarity(query, text) >= SAME_PROMPT for text in prompts) and not re.search(_CAUSE, excerpt.text):
+        return True
+    known = " ".join([query, *_SPEAKING.values(), *(turn.text for turn in hit.turns if turn.role == "asked")])
+    return len(subject_of(excerpt.text) - subject_of(known)) < MIN_NEWS
+
+
+def _with_stop(sentence: str) -> str:
+    return sentence if sentence.endswith(tuple(".!?。")) else f"{sentence.rstrip(':;,')}."
 
 
 # ══ Ranking ═══════════════════════════════════════════════════════════════════════════════════════════════════════════
@@ -6970,6 +7811,7 @@ PAIR_WEIGHT = 0.15  # bonus for two neighbours in the query that are neighbours 
 NEAR_WEIGHT = 0.5  # of a word that only starts like the query's, such as `concat` and `concatenate`
 WINDOW_WEIGHT = 1.0  # of a passage's best two turns, against the whole passage
 CONFIDENCE_WEIGHT, FRESH_WEIGHT = 0.2, 0.04  # small, so that they only decide between items that match alike
+UNSEEN_ITEMS = 20  # that a store is taken to hold besides its own, or no word of a small one could be rare
 UNRANKED, ORDINARY, WALL, PREFERENCE, PINNED = range(5)  # ranks of the start block
 
 
@@ -7005,6 +7847,20 @@ class Match(Record):
     surprise: float = 0.0  # the log of the odds against any item of a store this size having those terms by chance
     cosine: float = 0.0
     turns: Sequence[float] = ()  # of a passage: the weight found in each turn and its next
+    odds: Sequence[float] = ()  # for each term found: the log of the odds against one item of this store having it
+
+    @property
+    def rarities(self) -> dict[str, float]:
+        return dict(zip(self.found, self.odds))
+
+    @property
+    def rarity(self) -> float:
+        return sum(self.odds)
+
+    def within(self, subject: Collection[str]) -> Match:
+        """The match by only some of the query's terms."""
+        kept = {term: odds for term, odds in self.rarities.items() if term in subject}
+        return self.but(found=list(kept), odds=list(kept.values()))
 
     @property
     def telling(self) -> int:
@@ -7021,6 +7877,7 @@ class Ranking:
     def __init__(self, sequence: Sequence[str], counts: Mapping[str, int], total: int, mean_length: float) -> None:
         """`counts` says how many of the `total` items hold each of the query's terms."""
         self.total = total
+        self.counts = counts
         self.mean_length = mean_length or 1
         self.today = time.time()
         self.weights = weights = {term: self._weight(term, count) for term, count in counts.items()}
@@ -7065,6 +7922,7 @@ class Ranking:
             coverage=weight / self.whole,
             focus=len(title & self.weights.keys()) / (len(title) or 1),
             found=[term for term, _, _ in found],
+            odds=[math.log((self.total + UNSEEN_ITEMS) / self.counts[term]) for term, _, _ in found],
             surprise=weight - math.log(self.total),
             turns=turns,
         )
@@ -7101,6 +7959,7 @@ _SCHEMA = f"""
 SHELF_ROWS = 1 << 32  # each shelf has its own range of row ids, so a query never reads another project's postings
 SMALL_SHELF = 200  # a hook checks every file of a shelf up to this size, and only the folder's time above it
 MAX_QUERY_TERMS = 60  # of a longer query, its first and its last
+MAX_SELECTS = 190  # of five values each: SQLite before 3.32 binds at most 999
 _LARGE_FILE = 1_000_000  # bytes; with a deadline, a larger file is left for the worker
 _POSTINGS = "FROM words WHERE words MATCH ? AND rowid BETWEEN ? AND ?"
 
@@ -7273,7 +8132,7 @@ class Index:
     def shed(self, projects: Iterable[Project]) -> None:
         """Leave no trace of these projects' deleted journals: SQLite and FTS5 only mark what is deleted."""
         if shelves := shelves_of(projects, "journal"):
-            self.refresh(shelves)
+            self.refresh([*shelves, *(shelf.but(scope=FINDINGS) for shelf in shelves)])
             self.compact()
             self._db.execute("VACUUM")
 
@@ -7450,6 +8309,11 @@ class Index:
         return sum(self._select(shelves, sql))
 
     @_healing
+    def size(self, shelf: Shelf) -> int:
+        """How many items a shelf holds, in any state."""
+        return sum(self._select([shelf], "SELECT items FROM shelves WHERE id = :shelf"))
+
+    @_healing
     def problems(self, shelves: Sequence[Shelf]) -> dict[str, str]:
         """The files that could not be read, each with the reason."""
         sql = "SELECT name, problem FROM files WHERE shelf = ? AND problem != ''"
@@ -7535,7 +8399,7 @@ class Index:
         values: list[object] = []
         left = postings
         for (term, number), count in sorted(counts.items(), key=lambda item: -weights[item[0][0]]):
-            if count and (count <= left or not selects) and len(selects) < 200:
+            if count and (count <= left or not selects) and len(selects) < MAX_SELECTS:
                 selects.append(f"SELECT * FROM (SELECT rowid, ? AS weight {_POSTINGS} ORDER BY rowid DESC LIMIT ?)")
                 values += [weights[term], *_postings(term, number), postings]
                 left -= count
@@ -7794,6 +8658,7 @@ SYNONYMS = """
     object obj | package pkg | parameter param | postgres postgresql | production prod | python py | regex regexp
     repository repo | string str | temporary temp tmp | typescript ts | value val | variable var | behavior behaviour
     color colour | index indices | yaml yml | element item | concatenate concat | milliseconds ms | ok okay
+    pr prs
     """
 _ENDINGS = (  # each with what replaces it, and the fewest letters that must stay
     ("ization", "iz", 3), ("isation", "iz", 3), ("ification", "ify", 3), ("ation", "", 4), ("ator", "", 4),
@@ -7806,6 +8671,8 @@ _UNSPACED = (  # scripts with no spaces between words: Thai and Lao, Burmese, Kh
 )  # fmt: skip
 _PLAIN_LETTERS = {"ß": "ss", "ø": "o", "Ø": "O", "ł": "l", "Ł": "L", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe"}
 _ASCII_PUNCTUATION = {code: " " for code in range(128) if not chr(code).isalnum() and chr(code) not in "_-"}
+_VERSION = r"(?<![\w.])[vV]?(\d{1,9}(?:\.\d{1,9}){2,5})(?!\d)"
+_CYRILLIC_ENDING = r"(?<=...)(?:[аяыи]ми|[ое]го|[ое]му|[ая][хм]|[ое][вм]|[ыи][хм]|[аеиоуыьэюя]{1,2})$"
 _MAX_WORD = 60  # a longer one is a hash or data
 
 
@@ -7843,6 +8710,9 @@ def _word_terms(written: str) -> tuple[str, ...]:
     if not written.isascii():
         found, written = _foreign_terms(folded(unicodedata.normalize("NFKC", written)))
     written = written.replace("++", "plusplus").replace("C#", "csharp").replace("c#", "csharp").replace("F#", "fsharp")
+    if written.count(".") > 1 and not written.replace(".", "").isalpha():  # a version is one word
+        found += ["v" + version.replace(".", "v") for version in re.findall(_VERSION, written)]
+        written = re.sub(_VERSION, " ", written)
     for word in bare_words(written):
         is_plain = word.isalpha() and word[1:].islower()
         parts = [word] if is_plain else re.findall(r"[A-Z]?[a-z]+|[A-Z]+s?(?![a-z])|\d+", word)
@@ -7854,7 +8724,7 @@ def _word_terms(written: str) -> tuple[str, ...]:
 
 
 def _foreign_terms(written: str) -> tuple[list[str], str]:
-    """The terms of what is not ASCII, which are not stemmed, and the ASCII words that remain."""
+    """The terms of what is not ASCII, where only Russian endings are known, and the ASCII words that remain."""
     found = []
     spaced = []
     for is_unspaced, run in groupby(written, _is_unspaced):
@@ -7863,7 +8733,8 @@ def _foreign_terms(written: str) -> tuple[list[str], str]:
         else:
             spaced += bare_words("".join(run))
     words = [part for word in spaced for part in ([word] if word.isascii() else re.split(r"[_-]", word))]
-    return found + [word.casefold() for word in words if not word.isascii()], " ".join(filter(str.isascii, words))
+    found += [re.sub(_CYRILLIC_ENDING, "", word.casefold()) for word in words if not word.isascii()]
+    return found, " ".join(filter(str.isascii, words))
 
 
 @lru_cache(maxsize=20_000)
@@ -8106,7 +8977,7 @@ def erase(store: Store, lessons: Sequence[Lesson], said: Sequence[str] = (), doo
                 store.change(lesson, evidence=quotes)
         for path in _files_with_text(store.project, spared={*removed, *(lesson.path for lesson in others)}):
             _blank_file(path, words if os.path.basename(os.path.dirname(path)) == "journal" else [*words, *said])
-        for path in list_folder(home("cache", "vectors"), "lessons.db"):
+        for path in [*list_folder(home("cache", "vectors"), "lessons.db"), *list_folder(home("cache", "watch"))]:
             remove_file(path)
         store.index.discard()
         for lesson in reversed(gone):  # what was named goes last, so that an erasure that is killed can be run again
@@ -8253,6 +9124,8 @@ def share(store: Store, lesson: Lesson) -> Lesson:
     with store.locked():
         twin = store.twin(shared)
         shared = restore(store, twin) if twin else store.write(shared)
+        quoted = (f"{evidence.entry} {shared.id}\n" for evidence in lesson.evidence if evidence.entry)
+        append_file(store.project.folder("shared"), "".join(quoted))
         store.delete(lesson)
     return shared
 
@@ -8407,6 +9280,11 @@ def render_progress(event: Json) -> str:
     ]
     flat = (" ".join(line.splitlines()) if re.search(r"[\r\n][ \t]*[<#-]", line) else line for line in lines)
     return "\n" + "\n".join(flat) + "\n"
+
+
+def leaves_work(progress: Entry) -> bool:
+    """Whether a progress event names a next step or a blocker, or is not complete."""
+    return not progress.text.startswith(("Done: ", "Complete: ")) or bool(re.search(r"` exit [1-9]", progress.text))
 
 
 def progress_entry(event: Json, done: str) -> Entry:
@@ -8602,9 +9480,10 @@ class Recorder:
         return counts
 
     def latest(self) -> Entry | None:
-        """The last event: our own, or a later one that another machine or recorder has put in the repository's log."""
-        found = [self._marked_stop()]
-        if (self.uses_prometheus or setting("store.repository") or not any(found)) and os.path.isfile(self.log):
+        """This branch's last event, or a later one that another machine or recorder has put in the checkout's log."""
+        found = [last_marked(self.project, "progress")]
+        is_in_checkout = self.uses_prometheus or setting("store.repository")
+        if (is_in_checkout or not is_marked(self.project, "progress")) and os.path.isfile(self.log):
             with suppress(Refusal, OSError):
                 tail = read_part(self.log, file_size(self.log) - 2 * MAX_EVENT_BYTES, 2 * MAX_EVENT_BYTES)
                 event_id = tail.rpartition(f"\n{EVENT_MARKER}".encode())[2].partition(b" ")[0]
@@ -8634,18 +9513,8 @@ class Recorder:
         self._keep_in_journal(receipt)
         return {"status": "duplicate", "deliveryComplete": True}
 
-    def _marked_stop(self) -> Entry | None:
-        entry = Entry.restored(read_state(self.project.folder("stopped.json")))
-        with suppress(Refusal):
-            return entry and entry.but(at=parse_time(entry.at))
-        return None
-
     def _mark_stop(self, receipt: Json) -> None:
-        """Keep the latest event where a start finds it at once. One from a clock that runs ahead counts as now."""
-        entry = self._entry(receipt)
-        marked = self._marked_stop()
-        if not marked or entry.at >= marked.at:
-            write_json(self.project.folder("stopped.json"), entry.but(at=min(entry.at, now())).fields())
+        mark_place(self.project, self.project.root, self.project.branch(), self._entry(receipt))
 
     @staticmethod
     def _is_delivered(receipt: Json) -> bool:
@@ -9276,6 +10145,10 @@ _LAUNCHER = """\
 # A hook lives for milliseconds, much of which would go to site packages, collecting garbage and a polite shutdown.
 # Before 3.12, datetime.py also defines everything in Python, only to replace it with the module in C.
 hook='import gc, sys; gc.disable(); sys.path[:0] = [sys.argv.pop(1)]
+try:
+    from {short_cut} import has_nothing_to_say
+    if has_nothing_to_say(sys.argv[2]): sys.modules["os"]._exit(0)
+except (ImportError, IndexError, SyntaxError): pass
 if sys.implementation.name == "cpython": sys.modules["datetime"] = __import__("_datetime")
 import memory; memory.os._exit(memory.main())'
 for python in {pythons}; do
@@ -9403,7 +10276,12 @@ class Setup:
         places = f"default={shlex.quote(home())}\n" + 'export MEMORY_HOME="${MEMORY_HOME:-$default}"\n'
         places += f"pack={shlex.quote(self.pack)}"
         pythons = f"{shlex.quote(sys.executable)} python3 python"
-        files = {"../bin/memory": os.fsencode(_LAUNCHER.format(places=places, pythons=pythons, boot=BOOT))}
+        files = {
+            "../bin/memory": os.fsencode(
+                _LAUNCHER.format(places=places, pythons=pythons, boot=BOOT, short_cut=SHORT_CUT)
+            )
+        }
+        files[f"{SHORT_CUT}.py"] = short_cut_source()
         if sys.platform == "win32":
             batch = _WINDOWS_LAUNCHER.format(home=home(), python=sys.executable, boot=BOOT, pack=self.pack)
             files["../bin/memory.cmd"] = batch.replace("\n", "\r\n").encode("oem")
@@ -9616,9 +10494,12 @@ class VendoredSetup(Setup):
         return _RULES.format(command=f"`{VENDORED}/bin/memory` in the repo's root")
 
     def _own_files(self) -> dict[str, bytes]:
-        launcher = _LAUNCHER.format(places='pack=$(dirname "$0")/..', pythons="python3 python", boot=BOOT)
+        launcher = _LAUNCHER.format(
+            places='pack=$(dirname "$0")/..', pythons="python3 python", boot=BOOT, short_cut=SHORT_CUT
+        )
         # The repository's own rules must neither leave out bin/ nor change a line end, which would fail the sums.
-        return {"bin/memory": launcher.encode(), ".gitignore": b"!*\n__pycache__/\n", ".gitattributes": b"* -text\n"}
+        for_git = {".gitignore": b"!*\n__pycache__/\n", ".gitattributes": b"* -text\n"}
+        return {"bin/memory": launcher.encode(), f"{SHORT_CUT}.py": short_cut_source(), **for_git}
 
     def _link_to(self, skill: str, folder: str) -> str:
         return os.path.relpath(os.path.realpath(super()._link_to(skill, folder)), os.path.realpath(folder))
@@ -10297,6 +11178,7 @@ def _caution(lesson: Lesson | None, project: Project) -> str:
     "recall",
     option("query", "a prompt; without one, what a session is given at its start", nargs="*", metavar="PROMPT"),
     option("--host", f"whose instruction files count as said; by default {DEFAULT_HOST.name}", choices=HOSTS),
+    flag("--why", "show the nearest items instead, each with the reason for which it is given or not"),
     _BATCH,
 )
 def _recall(args: argparse.Namespace) -> Report | None:
@@ -10307,10 +11189,32 @@ def _recall(args: argparse.Namespace) -> Report | None:
 
     def answer(prompt: str) -> Report:
         context.shown.clear()
+        context.verdicts.clear()
         text, hits = recall(context, "prompt" if prompt else "start", prompt) if context.project.is_on else ("", [])
-        return Report([hit.as_json() for hit in hits], text)
+        return _reasons(context, prompt, hits) if args.why else Report([hit.as_json() for hit in hits], text)
 
     return _each_query(args, answer)
+
+
+def _reasons(context: Context, prompt: str, given: Sequence[Hit]) -> Report:
+    """What was given, and then what else the gate has weighed."""
+    rows = []
+    query = Query.of(prompt)
+    lines = [f"Looked for: {clip(one_line(query.text), 200) or 'nothing'}"] if prompt else []
+    if prompt and query.is_errand:
+        lines.append("It is a go-ahead, a chore or somebody else's text, so past sessions and commits are not asked.")
+    hits = {hit.id: hit for hit in given}
+    for known in unique([*hits, *context.verdicts]):
+        weighed = context.verdicts.get(known)
+        hit = hits.get(known) or context.verdicts[known].hit
+        reason = weighed.verdict.reason if weighed else "this is its moment"
+        if known in hits and not (weighed and weighed.verdict.is_given) and prompt:
+            reason = "it is on the same matter as another that is given" if not hit.lesson else "this is its occasion"
+        elif known not in hits and weighed and weighed.verdict.is_given:
+            reason = "others come before it"
+        rows.append({**hit.as_json(), "given": known in hits, "reason": reason})
+        lines.append(f"{'given   ' if known in hits else 'withheld'} {frame_line(hit, 200)[2:]}         {reason}")
+    return Report(rows, "\n".join(lines if rows else [*lines, "Nothing in memory comes near it."]))
 
 
 @command(
@@ -10345,9 +11249,9 @@ def _show(args: argparse.Namespace) -> Report:
     hit = current_store().find(args.id)
     if not (lesson := hit.lesson):
         hit = hit.but(text=spoken(hit.turns, 10_000) or hit.text)
-        return Report(hit.as_json(), f"{hit.type}, {hit.date[:10]}, {hit.path}\n\n{hit.text}")
+        return Report(hit.as_json(), f"{hit.type}, {local_day(hit.date)}, {hit.path}\n\n{hit.text}")
     about = f"{lesson.kind}, {lesson.scope}, {lesson.state}, confidence {lesson.confidence:g}"
-    lines = [f"{short_id(lesson.id)}  {lesson.title}", f"{about}, by {lesson.actor}, {lesson.updated[:10]}"]
+    lines = [f"{short_id(lesson.id)}  {lesson.title}", f"{about}, by {lesson.actor}, {local_day(lesson.updated)}"]
     lists = {"before commands": lesson.commands, "before edits to": lesson.files, "after errors": lesson.errors}
     lists = {**{f"recalled {when}": items for when, items in lists.items()}, "tags": lesson.tags}
     lines += [f"{name}: {', '.join(items)}" for name, items in lists.items() if items]
@@ -10363,15 +11267,15 @@ def _why(args: argparse.Namespace) -> Report:
     rows = read_ledger(lesson.created[:10], ("inject", "guard"))
     uses = [row["event"] for row in rows if not ids_in(row).isdisjoint(lesson.ids)]
     edited = ", edited by hand since" if lesson.edited else ""
-    lines = [summary(lesson), f"Written {lesson.created[:10]} by {lesson.actor} ({lesson.origin}){edited}."]
+    lines = [summary(lesson), f"Written {local_day(lesson.created)} by {lesson.actor} ({lesson.origin}){edited}."]
     for evidence in lesson.evidence:
         place = f", session {evidence.session[:8]}, {evidence.journal} ^{evidence.entry}" if evidence.entry else ""
-        lines += ["", f'  "{evidence.quote}"', f"  {evidence.by}, {evidence.at[:10]}{place}"]
+        lines += ["", f'  "{evidence.quote}"', f"  {evidence.by}, {local_day(evidence.at)}{place}"]
     lines += ["", f"Recalled {plural(uses.count('inject'), 'time')}; helped {lesson.helped}, failed {lesson.failed}."]
     if lesson.doubt:
         lines.append(f"It is not recalled, since {lesson.doubt}. `approve` or `forget` it.")
     if len(history) > 1:
-        lines += ["", "History:", *(f"  {member.updated[:10]}  {summary(member)}" for member in history)]
+        lines += ["", "History:", *(f"  {local_day(member.updated)}  {summary(member)}" for member in history)]
     if lesson.state == "active":
         lines += [f"Disputed by {summary(rival)}" for rival in store.rivals(lesson)]
     data = {**lesson.as_json(), "history": [member.as_json() for member in history]}
@@ -10475,6 +11379,7 @@ def _remember(args: argparse.Namespace) -> Report:
     if home_is_writable():
         store = Store(register(project), index)
         lesson, is_new = store.add(lesson)
+        attempt(renew_watch_lists, store)
         return _reported("Remembered" if is_new else "Already known as", lesson, _standing(store, lesson), new=is_new)
     if lesson.scope == "team":
         lesson = write_lesson(with_file_states(lesson, project), lesson_folder(project, "team"))
@@ -10870,7 +11775,7 @@ class Reading:
             capture_commits(register(project))
         self.index.shed(expire_journals())
         keys = {project.key, *(bookmark.project for bookmark in self.bookmarks)}
-        self.index.refresh(shelves_of((known for known in all_projects() if known.key in keys), "journal", "commit"))
+        self.index.refresh([shelf for known in all_projects() if known.key in keys for shelf in past_shelves(known)])
 
     def _take(self, path: str, fallback: Project | None) -> Bookmark:
         if not self.dry_run:
@@ -12145,12 +13050,17 @@ def programs_of(line: str) -> tuple[str, ...]:
     return unique([*wrappers, *(words[0] for words in shell_commands(line))])
 
 
+def prefix_words(prefix: str) -> list[str]:
+    """The words that a command must start with. A wrapper that opens the prefix is itself what is meant."""
+    typed = prefix.split()
+    return typed if typed and typed[0] in _WRAPPERS else next(iter(shell_commands(prefix)), typed)
+
+
 def runs(line: str, prefix: str) -> bool:
     """Whether any command in a shell line starts with the whole words of `prefix`."""
-    typed = prefix.split()
-    if typed and typed[0] in _WRAPPERS:  # the wrapper itself is what is meant
-        return any(part.split()[: len(typed)] == typed for part in re.split(r"[;&|(\n]", line))
-    wanted = next(iter(shell_commands(prefix)), typed)
+    wanted = prefix_words(prefix)
+    if wanted and wanted[0] in _WRAPPERS:
+        return any(part.split()[: len(wanted)] == wanted for part in re.split(r"[;&|(\n]", line))
     return bool(wanted) and any(words[: len(wanted)] == wanted for words in shell_commands(line))
 
 
@@ -12780,6 +13690,13 @@ def now(at: float | None = None) -> str:
 def seconds(moment: str) -> float:
     """The inverse of `now`."""
     return datetime.fromisoformat(moment[:19] + "+00:00").timestamp()
+
+
+def local_day(moment: str) -> str:
+    """The day of a stored time on the person's own calendar."""
+    with suppress(ValueError, OSError, OverflowError):
+        return time.strftime("%Y-%m-%d", time.localtime(seconds(moment)))
+    return moment[:10]
 
 
 def parse_time(value: object) -> str:
