@@ -1140,8 +1140,9 @@ class Query(Record):
         pasted = joined("\n", *(line for line in words.own.split("\n") if line not in kept), words.brought)
         errors = [line for line in error_lines(pasted) if re.search(_REPORTS_AN_ERROR, line)]
         files = unique(path.rpartition("/")[2] for path in paths_named(pasted))
-        said = (word.rstrip("/").rpartition("/")[2] if "://" in word else word for word in prose.split(" "))
-        own = clip_middle(" ".join(said), MAX_PROMPT_CHARS)
+        own = clip_middle(prose, MAX_PROMPT_CHARS)
+        if "://" in own:  # an address says where, and seldom what
+            own = re.sub(r"\bhttps?://\S+", "", own)
         return cls(own, errors, joined("\n", own, *map(signature, errors), *files))
 
     @property
@@ -1159,20 +1160,17 @@ def _at_prompt(context: Context, prompt: str) -> list[Hit]:
     query = Query.of(prompt)
     called = chain(_for_occasions(context, query.own), _for_errors(context, query.errors))
     lessons = list(islice(context.admit(chain(called, _matching_lessons(context, query.text))), MAX_RECALLED))
-    if len(lessons) == MAX_RECALLED or query.is_errand:
+    if len(lessons) == MAX_RECALLED or not any(map(context.index.size, context.history_shelves)) or query.is_errand:
         return lessons
     return lessons + _past_decisions(context, query, room_beside(lessons, "prompt"))[: MAX_RECALLED - len(lessons)]
 
 
 def _for_occasions(context: Context, own: str) -> Iterator[Hit]:
     """The rules about a step that the person asks for, such as opening a PR. A wall waits for its command."""
-    said = own.lower()
-    for occasion in OCCASIONS:
-        if mentions(said, occasion.names):
+    for occasion in occasions_named(own):
+        if re.search(occasion.asking, own.lower()):
             called = _triggered(context, "\n".join(occasion.commands), ())
-            rules = [hit for hit in called if hit.lesson and not hit.lesson.errors]
-            if rules and re.search(occasion.asking, said):
-                yield from rules
+            yield from (hit for hit in called if hit.lesson and not hit.lesson.errors)
 
 
 def _matching_lessons(context: Context, query: str) -> list[Hit]:
@@ -1188,60 +1186,69 @@ def _matching_lessons(context: Context, query: str) -> list[Hit]:
 def _past_decisions(context: Context, query: Query, room: int) -> list[Hit]:
     """The one finding that a prompt is about, and another on the same matter: the later of them first."""
     size = min(room - LABEL_BYTES, MAX_EXCERPT_BYTES)
-    found = [facts for facts in _nearest_findings(context, query.text, size) if context.decide(facts)]
+    found = [facts for facts in _nearest_findings(context, query, size) if context.decide(facts)]
     if not found and len(query.own.split()) <= SHORT_PROMPT and (earlier := context.earlier_prompt()):
         subject = subject_of(query.text)
-        leaning = _nearest_findings(context, f"{query.text}\n{clip_middle(earlier, MAX_PROMPT_CHARS)}", size)
-        found = [facts for facts in leaning if subject.intersection(facts.hit.matched) and context.decide(facts)]
+        leaning = query.but(text=f"{query.text}\n{clip_middle(earlier, MAX_PROMPT_CHARS)}")
+        nearest = _nearest_findings(context, leaning, size)
+        found = [facts for facts in nearest if subject.intersection(facts.hit.matched) and context.decide(facts)]
     if not found:
         return []
-    best = max(found, key=lambda facts: facts.excerpt.densest if facts.excerpt else 0)
-    chosen = sorted([best, *_on_the_same_matter(context, best, size)], key=lambda facts: facts.hit.date, reverse=True)
+    best = max(found, key=_helpfulness)
+    chosen = sorted([best, *_on_the_same_matter(context, best)], key=lambda facts: facts.hit.date, reverse=True)
     if chosen[0].is_retired:  # what it amended is no truer for that
         return []
     return list(_excerpts([facts for facts in chosen if not facts.was_given and not facts.is_retired], room))
 
 
-def _nearest_findings(context: Context, query: str, size: int) -> Iterator[Facts]:
-    """The best session's and the best commit's, each beside what chance gives in this project."""
-    subject = subject_of(query)
+def _helpfulness(facts: Facts) -> float:
+    """A cause counts as one more rare word."""
+    return facts.excerpt.rarity + TELLING * facts.excerpt.names_cause if facts.excerpt else 0
+
+
+def _nearest_findings(context: Context, query: Query, size: int) -> Iterator[Facts]:
+    """The best sessions' and the best commits', each beside what chance gives in this project."""
     for shelf in context.history_shelves:
-        ranked = context.index.ranked([shelf], query, 2 * NEAREST, QUICK)
+        ranked = context.index.ranked([shelf], query.text, 2 * NEAREST, QUICK)
         others = [(hit, match) for hit, match in ranked if hit.ref != context.session][:NEAREST]
-        for hit, match in others[:1]:
-            match = match.within(subject)
-            excerpt = excerpt_of(hit, match.rarities, size)
+        for place, (hit, match) in enumerate(others[:MAX_RECALLED]):
+            if place and hit.score < CLEAR_SCORE:
+                yield Facts(hit, match, bar=CLEAR_SCORE)
+                continue
+            overlap = match.on_subject_of(query.text)
+            excerpt = excerpt_of(hit, overlap.rarities, size)
             hit.matched = excerpt.shared
             yield Facts(
                 hit.but(text=excerpt.text) if hit.turns else hit,
                 match,
+                overlap=overlap,
                 excerpt=excerpt,
                 chance=others[-1][0].score if len(others) == NEAREST else 0,
-                is_echo=is_echo(hit, excerpt, query),
+                is_for_an_error=bool(query.errors) and len(subject_of(query.own).intersection(excerpt.shared)) < 2,
+                is_echo=is_echo(hit, excerpt, query.text),
                 strays=context.strays(hit),
                 was_given=hit.id in context.shown,
                 is_retired=context.is_retired(hit),
             )
 
 
-def _on_the_same_matter(context: Context, best: Facts, size: int) -> list[Facts]:
+def _on_the_same_matter(context: Context, best: Facts) -> list[Facts]:
     """What has amended a finding or, if it is a discussion, what it amends.
 
     An amendment shares its words with what it amends more than with today's prompt, so the one leads to the other.
     """
     said = outcome_of(best.hit)[:MAX_PROMPT_CHARS]
-    subject = subject_of(said)
-    was_discussed = bool(best.excerpt and best.excerpt.was_discussed)
     asked = set(best.hit.matched)
     related = []
     for shelf in context.history_shelves:
         for hit, match in context.index.ranked([shelf], said, MAX_RECALLED, QUICK):
             is_other = hit.id != best.hit.id and hit.ref != context.session
-            may_amend = hit.date > best.hit.date or (was_discussed and is_discussion(hit))
-            match = match.within(subject)
-            is_same = hit.score >= SAME_MATTER and match.rarity >= SURE and not asked.isdisjoint(match.found)
+            may_amend = hit.date > best.hit.date or (is_discussion(best.hit) and is_discussion(hit))
+            overlap = match.on_subject_of(said)
+            is_same = hit.score >= SAME_MATTER and overlap.rarity >= SURE and not asked.isdisjoint(match.found)
             if is_other and may_amend and is_same:
-                related.append(Facts(hit, match, was_given=hit.id in context.shown, is_retired=context.is_retired(hit)))
+                facts = Facts(hit, match, overlap=overlap, was_given=hit.id in context.shown)
+                related.append(facts.but(is_retired=context.is_retired(hit)))
     return sorted(related, key=lambda facts: facts.hit.date)[-1:]
 
 
@@ -1250,8 +1257,8 @@ def _excerpts(decisions: Sequence[Facts], room: int) -> Iterator[Hit]:
     for position, facts in enumerate(decisions):
         more = f" (More: {launcher()} show {short_id(facts.hit.id)})"
         size = min(room // len(decisions), MAX_EXCERPT_BYTES) - len(more.encode()) - LABEL_BYTES
-        if size > MIN_EXCERPT_BYTES and facts.match:
-            excerpt = excerpt_of(facts.hit, facts.match.rarities, size)
+        if size > MIN_EXCERPT_BYTES and facts.overlap:
+            excerpt = excerpt_of(facts.hit, facts.overlap.rarities, size)
             note = "earlier, so the item above may amend it" if position else ""
             yield facts.hit.but(text=clip(excerpt.text, size) + more, note=note)
 
@@ -1335,12 +1342,12 @@ CLEAR_FOCUS = 0.6  # of a lesson's title, that a prompt which names its subject 
 SOME_FOCUS = 0.2  # the same, where one telling word is all that they share
 CLEAR_SENTENCE = 0.5  # of one sentence's terms, that a lesson has when that sentence is about it
 # A finding is weighed by the `rarity` of the words that it shares with a prompt: those that this project seldom uses.
-LEAD = 1.9  # over the last of the nearest findings, which stands for what chance gives in this project
-SURE_LEAD = 1.7  # the same, for a finding that shares a great deal
-FAR_AHEAD = 4.0
-CLEAR_SCORE = 0.5  # of a finding that answers most of a prompt; a commit needs a fifth more, as git shows it anyway
-HIGHEST_BAR = 0.65  # a score that is clear however well the others match
-TELLING = 6  # the rarity of two unusual words
+TELLING = 4  # the rarity of two words that it does not use all day
+UNUSUAL = 6  # and of two that it seldom does
+LEAD = 1.8  # over the last of the nearest findings, which stands for what chance gives in this project
+SOME_LEAD = 1.4
+CLEAR_SCORE = 0.62  # of a finding that answers most of a prompt
+SHOWN_SHARE = 0.3  # of the prompt's rarity, that its excerpt must hold too: a long matter has many words by chance
 MAX_STRAYS = 2  # unrelated prompts for which a finding has been given, after which it loses its place
 
 
@@ -1352,8 +1359,10 @@ class Facts(Record):
     match: Match | None = None  # None at any other moment, where a rank or a trigger has called it up
     sentences: Sequence[Collection[str]] = ()  # the telling terms of each of the prompt's
     bar: float = 0.0  # the score that it needs, beside the others that were found
-    excerpt: Excerpt | None = None  # of a finding
+    overlap: Overlap | None = None  # of a finding,
+    excerpt: Excerpt | None = None  # and what would be given of it
     chance: float = 0.0  # the score of the last of the nearest findings
+    is_for_an_error: bool = False  # the prompt is little but a pasted one
     is_echo: bool = False  # it says little that the prompt does not
     strays: int = 0  # the unrelated prompts for which it has been given
     # Who would be given it
@@ -1383,8 +1392,8 @@ def gate(facts: Facts) -> Verdict:
         return Verdict(True, "this is its moment")
     if facts.hit.score < facts.bar:
         return Verdict(False, "it does not stand out from the others that match")
-    if facts.excerpt:
-        return _finding_verdict(facts, facts.match, facts.excerpt)
+    if facts.overlap and facts.excerpt:
+        return _finding_verdict(facts, facts.overlap, facts.excerpt)
     if facts.hit.lesson and facts.hit.lesson.forms:
         return Verdict(False, "a wall waits for its command or its error")
     return _lesson_verdict(facts.match, facts.sentences)
@@ -1454,26 +1463,30 @@ def _is_about(sentence: Collection[str], match: Match) -> bool:
     return shared > 1 and shared >= CLEAR_SENTENCE * len(sentence)
 
 
-def _finding_verdict(facts: Facts, match: Match, excerpt: Excerpt) -> Verdict:
+def _finding_verdict(facts: Facts, overlap: Overlap, excerpt: Excerpt) -> Verdict:
+    """A short prompt must be mostly about it. A long one, such as a bug report, must share rare words with it alone."""
     score = facts.hit.score
-    is_commit = facts.hit.type == "commit"
+    stands_out = score >= LEAD * facts.chance
     if len(excerpt.shared) < 2 or excerpt.densest < TELLING:
         return Verdict(False, "it shares only words that this project uses all day")
-    if excerpt.is_sure and score >= SURE_LEAD * facts.chance:
+    if facts.is_for_an_error and not excerpt.names_cause:
+        return Verdict(False, "it names no cause for the error")
+    if stands_out and excerpt.rarity >= SURE:
         return Verdict(True, "it shares many of the prompt's rare words")
-    if excerpt.was_discussed and match.rarity >= STRIKING and score >= LEAD * facts.chance:
-        return Verdict(True, "the person has talked this matter through")
-    if excerpt.rarity >= STRIKING and score >= FAR_AHEAD * facts.chance and facts.chance:
-        return Verdict(True, "it matches far better than anything else in this project")
-    if excerpt.densest >= STRIKING and score >= LEAD * facts.chance:
-        return Verdict(True, "one of its sentences is about the prompt's subject")
-    if score < min(LEAD * facts.chance, HIGHEST_BAR):
-        return Verdict(False, "it does not stand out from the others that match")
-    if score < CLEAR_SCORE * (1.2 if is_commit else 1):
+    if not excerpt.explains:
+        return Verdict(False, "it gives no reason, rule or wish")
+    if stands_out and excerpt.densest >= UNUSUAL:
+        if excerpt.rarity >= STRIKING:
+            return Verdict(True, "it shares rare words with the prompt, far more than anything else does")
+        if excerpt.is_brief_discussion and overlap.rarity >= STRIKING and len(excerpt.shared) > 2:
+            return Verdict(True, "the person has talked this matter through")
+    if score < CLEAR_SCORE or excerpt.rarity < SHOWN_SHARE * overlap.asked:
         return Verdict(False, "it covers too little of the prompt")
-    if is_commit and not excerpt.explains:
-        return Verdict(False, "it only tells what changed, which git shows")
-    return Verdict(True, "the prompt is about it")
+    if excerpt.names_cause:
+        return Verdict(True, "it names a cause in the prompt's matter")
+    if stands_out or (score >= SOME_LEAD * facts.chance and excerpt.densest >= UNUSUAL):
+        return Verdict(True, "the prompt is about it")
+    return Verdict(False, "others match about as well")
 
 
 # ══ Context ═══════════════════════════════════════════════════════════════════════════════════════════════════════════
@@ -1835,6 +1848,7 @@ _HOSTS_TAGS = (  # the frame's own, and those by which hosts and models mark who
     rf"(?:(?i:memory|system[\w-]*|[\w-]*(?:instructions?|reminder|_context))|{'|'.join(_SPEAKERS)}"
     r"|(?:tool|function|task|command|local|antml)[_:-][\w:-]+)\b"
 )
+_IN_TAGS = (*_SPEAKERS, *"memory instruction reminder _context tool function task command local antml |".split())
 _POSING_TAG = (
     rf"[<＜](?=\|| ?/ ?{_HOSTS_TAGS})|(?<!\w)(?<!include )[<＜](?={_HOSTS_TAGS}| memory ?>)|[<＜](?=system[_-])(?<=\w.)"
 )
@@ -1892,12 +1906,17 @@ def _attribution(lesson: Lesson) -> str:
     return joined(", ", times, "" if is_attested else "noted by an agent")
 
 
+def _may_pose(text: str) -> bool:
+    """A quick look at what follows each `<`, which mostly spares a hook compiling the pattern."""
+    return any(mentions(tag[:40].partition(">")[0], _IN_TAGS) for tag in text.lower().replace("＜", "<").split("<")[1:])
+
+
 def neutral(text: str) -> str:
     """Text on one line that can neither close the frame nor pose as another speaker. Any other `<` is code."""
     text = one_line(text)
     if not text.isprintable():
         text = one_line("".join(filter(str.isprintable, text)))
-    if "<" in text or "＜" in text:
+    if mentions(text, "<＜") and _may_pose(text):
         text = re.sub(_POSING_TAG, "‹", text)
     if ": " in text and mentions(text.lower().replace(" :", ":"), (f"{speaker}: " for speaker in _SPEAKERS)):
         text = re.sub(rf"(?i)\b({'|'.join(_SPEAKERS)})( ?):(?= )", r"\1\2 -", text)
@@ -2578,12 +2597,13 @@ def prose_in(own: str) -> str:
         return own
     if len(own) > MIN_REPORT_CHARS and mentions(own, ("**", "\n#")):
         own = own.partition("\n\n")[0]
-    kept = []
+    kept: list[str] = []
     for paragraph in "\n".join(own.split("```")[::2]).split("\n\n"):
         lines = paragraph.strip("\n").split("\n")
         prose = [line for line in lines if not re.match(_PRINTED, line) and _reads_as_prose(line)]
         is_a_log = len(lines) - len(prose) >= max(len(prose), 2)
-        kept += [line for line in prose if line in (lines[0], lines[-1])] if is_a_log else prose
+        around = (line for line in prose if line in (lines[0], lines[-1]) and STOP_WORDS & set(line.lower().split()))
+        kept += around if is_a_log else prose
     return "\n".join(kept)
 
 
@@ -7481,9 +7501,12 @@ def _commands_implied(lesson: Lesson) -> list[str]:
     """ "Open PRs as drafts" is about `gh pr create`."""
     if len(lesson.body) > MAX_RULE_OF_OCCASION or lesson.errors:
         return []
-    said = f" {' '.join(bare_words(lesson.body.lower()))} "
-    named = (occasion for occasion in OCCASIONS if mentions(said, (f" {name} " for name in occasion.names)))
-    return [command for occasion in named for command in occasion.commands]
+    return [command for occasion in occasions_named(lesson.body) for command in occasion.commands]
+
+
+def occasions_named(text: str) -> list[Occasion]:
+    said = f" {' '.join(bare_words(text.lower()))} "
+    return [occasion for occasion in OCCASIONS if mentions(said, (f" {name} " for name in occasion.names))]
 
 
 def _commands_named(text: str) -> tuple[str, ...]:
@@ -7722,12 +7745,9 @@ class Excerpt(Record):
     shared: Sequence[str]  # the terms of the prompt's subject that it holds
     rarity: float
     densest: float  # the rarity of its one best sentence
-    explains: bool  # it gives a reason or a rule
-    was_discussed: bool  # the person and the agent talked it through to an outcome
-
-    @property
-    def is_sure(self) -> bool:
-        return self.rarity >= SURE
+    explains: bool  # it gives a reason, a rule or the person's wish
+    names_cause: bool  # in a sentence about the prompt's subject
+    is_brief_discussion: bool  # and so about one thing
 
 
 def excerpt_of(hit: Hit, rarities: Mapping[str, float], size: int) -> Excerpt:
@@ -7753,8 +7773,15 @@ def excerpt_of(hit: Hit, rarities: Mapping[str, float], size: int) -> Excerpt:
     shared = named.union(*(found[place] for place in chosen))
     densest = max([sum(rarities[term] for term in named), *(weights[place] for place in chosen)])
     text = joined(" ", *parts)
-    explains = bool(re.search(_SETTLING, text))
-    return Excerpt(text, sorted(shared), sum(rarities[term] for term in shared), densest, explains, is_discussion(hit))
+    return Excerpt(
+        text,
+        sorted(shared),
+        rarity=sum(rarities[term] for term in shared),
+        densest=densest,
+        explains=any(said[place].role in ("person", "outcome") for place in chosen) or bool(re.search(_SETTLING, text)),
+        names_cause=any(len(found[place]) > 1 and re.search(_CAUSE, said[place].text) for place in chosen),
+        is_brief_discussion=is_discussion(hit) and sum(len(turn.text) for turn in turns) < MATTER_CHARS / 2,
+    )
 
 
 def _by_worth(said: Sequence[Turn], weights: Sequence[float], is_whole: bool) -> list[int]:
@@ -7791,7 +7818,7 @@ def is_echo(hit: Hit, excerpt: Excerpt, query: str) -> bool:
     if not hit.turns and (str(hit.ref)[:7] in query or hit.title in query):
         return True
     prompts = [turn.text for turn in hit.turns if turn.role in ("asked", "person")]
-    if any(similarity(query, text) >= SAME_PROMPT for text in prompts) and not re.search(_CAUSE, excerpt.text):
+    if any(similarity(query, text) >= SAME_PROMPT for text in prompts) and not excerpt.names_cause:
         return True
     known = " ".join([query, *_SPEAKING.values(), *(turn.text for turn in hit.turns if turn.role == "asked")])
     return len(subject_of(excerpt.text) - subject_of(known)) < MIN_NEWS
@@ -7836,6 +7863,17 @@ def strength(lesson: Lesson | None) -> float:
     return max(lesson.sessions, 1) + lesson.confidence + seconds(lesson.updated) / (600 * DAY) if lesson else 0
 
 
+class Overlap(Record):
+    """What an item shares with the subject of a query. A term's `rarity` is how seldom this store has it."""
+
+    rarities: Mapping[str, float]
+    asked: float  # the rarity of all the subject's words together
+
+    @property
+    def rarity(self) -> float:
+        return sum(self.rarities.values())
+
+
 class Match(Record):
     """How well one item answers a query. The gate of recall judges by more than the score."""
 
@@ -7847,20 +7885,19 @@ class Match(Record):
     surprise: float = 0.0  # the log of the odds against any item of a store this size having those terms by chance
     cosine: float = 0.0
     turns: Sequence[float] = ()  # of a passage: the weight found in each turn and its next
-    odds: Sequence[float] = ()  # for each term found: the log of the odds against one item of this store having it
+    odds: Mapping[str, float] | None = (
+        None  # for each of the query's terms: the log of those against one item having it
+    )
 
-    @property
-    def rarities(self) -> dict[str, float]:
-        return dict(zip(self.found, self.odds))
-
-    @property
-    def rarity(self) -> float:
-        return sum(self.odds)
-
-    def within(self, subject: Collection[str]) -> Match:
-        """The match by only some of the query's terms."""
-        kept = {term: odds for term, odds in self.rarities.items() if term in subject}
-        return self.but(found=list(kept), odds=list(kept.values()))
+    def on_subject_of(self, query: str) -> Overlap:
+        """The match by the query's subject alone. A name counts once, by its rarest part: not `git`, `hub` and both."""
+        odds = self.odds or {}
+        words = [part for word in unique(query.split()) for part in ([word] if word.isascii() else terms(word))]
+        parts = [sorted(odds.keys() & (subject_of(word) if word.isascii() else {word})) for word in words]
+        asked = {max(word, key=odds.__getitem__) for word in parts if word}
+        found = [[term for term in word if term in self.found] for word in parts]
+        kept = [max(word, key=odds.__getitem__) for word in found if word]
+        return Overlap({term: odds[term] for term in kept}, asked=sum(odds[term] for term in asked))
 
     @property
     def telling(self) -> int:
@@ -7877,7 +7914,7 @@ class Ranking:
     def __init__(self, sequence: Sequence[str], counts: Mapping[str, int], total: int, mean_length: float) -> None:
         """`counts` says how many of the `total` items hold each of the query's terms."""
         self.total = total
-        self.counts = counts
+        self.odds = {term: math.log((total + UNSEEN_ITEMS) / max(count, 1)) for term, count in counts.items()}
         self.mean_length = mean_length or 1
         self.today = time.time()
         self.weights = weights = {term: self._weight(term, count) for term, count in counts.items()}
@@ -7922,7 +7959,7 @@ class Ranking:
             coverage=weight / self.whole,
             focus=len(title & self.weights.keys()) / (len(title) or 1),
             found=[term for term, _, _ in found],
-            odds=[math.log((self.total + UNSEEN_ITEMS) / self.counts[term]) for term, _, _ in found],
+            odds=self.odds,
             surprise=weight - math.log(self.total),
             turns=turns,
         )
@@ -8710,7 +8747,7 @@ def _word_terms(written: str) -> tuple[str, ...]:
     if not written.isascii():
         found, written = _foreign_terms(folded(unicodedata.normalize("NFKC", written)))
     written = written.replace("++", "plusplus").replace("C#", "csharp").replace("c#", "csharp").replace("F#", "fsharp")
-    if written.count(".") > 1 and not written.replace(".", "").isalpha():  # a version is one word
+    if any(map(str.isdigit, written.split(".")[1:-1])):  # a version is one word
         found += ["v" + version.replace(".", "v") for version in re.findall(_VERSION, written)]
         written = re.sub(_VERSION, " ", written)
     for word in bare_words(written):
