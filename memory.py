@@ -27,10 +27,12 @@ Parts 1 to 5 are the loop. Each section has one job, and a name with a leading u
   1 The loop
     Lessons            what is remembered
     Hooks              a host's event, and our answer
+    Short cut          passing over a tool call without loading this file
     Taking in          from a transcript to lessons, and which transcripts
     Worker             the background work
   2 Recall
     Recall             what to offer at each moment
+    Findings           what a session or a commit has settled, in its own sentences
     Gate               whether an item is given, and why
     Context            what one agent has been given, and the facts for the gate
     Instructions       whether a file that the host loads says a lesson, or its opposite
@@ -62,11 +64,9 @@ Parts 1 to 5 are the loop. Each section has one job, and a name with a leading u
     Lesson files       lessons as Markdown, checked on the way in
   5 Hosts
     Hosts              all that differs between Claude Code, Codex and Gemini CLI
-    Short cut          passing over a tool call without loading this file
   6 Search
     Search             the best hits, ungated
     Shelves            folders of Markdown as items to search
-    Findings           what a session or a commit has settled, in its own sentences
     Ranking            how well an item answers a query
     Index              FTS5 over the shelves
     Vectors            the optional search by meaning
@@ -116,6 +116,7 @@ Each of these words means one thing, in prose and in private names:
   distill       capture, then learn                    route       a session's provider and payer
   entry         one step of a session                  rule        a person's standing instruction
   event         what a host sends a hook               rule pass   all learning that needs no model
+  finding       what a session or a commit settled     occasion    when a lesson is called for
   hit           an item that the index has found       session     a host's conversation, with its subagents
   moment        start, prompt, tool or error           shared      with the team
   note          a caution on a hit                     shelf       a folder that the index mirrors
@@ -666,6 +667,141 @@ def attempt(job: Callable[..., object], *arguments: object) -> bool:
         log_error(job.__name__.strip("_").replace("_", " "), error)
         return False
     return True
+
+
+# ══ Short cut ═════════════════════════════════════════════════════════════════════════════════════════════════════════
+
+
+# Agents make a dozen tool calls for each prompt, nearly all get nothing from us, and loading this file is most of what
+# they cost. So a hook leaves a watch list for its folder: words of which a call must have some to concern a guard or a
+# lesson. The list holds while the files that it was made from are unchanged. In any doubt the whole hook runs.
+SHORT_CUT = "memory_short_cut"  # the module, beside an installed memory.py, that holds a copy of `has_nothing_to_say`
+
+
+def has_nothing_to_say(host: str) -> bool:
+    """Whether the event on standard input is a tool call that the watch list clears. If not, it can be read again.
+
+    This runs on its own, so it uses nothing else in this file, and no module that is slow to import.
+    """
+    import io
+    import os
+    import select
+    import sys
+    import time
+    from _json import make_scanner
+
+    class Parsing:  # what `json` would pass, had we the time to import it
+        strict, object_hook, object_pairs_hook = True, None, None
+        parse_float, parse_int, parse_constant = float, int, float
+
+    def plain(value: object) -> str:
+        return str(value).replace('"', "").replace("'", "").replace("\\", "")
+
+    def stamp(path: str) -> str:
+        info = os.stat(path) if os.path.exists(path) else None
+        return f"{info.st_mtime_ns:x}.{info.st_ctime_ns:x}.{info.st_size:x}" if info else ""
+
+    try:
+        if not select.select([0], [], [], 0.05)[0]:
+            return False
+        data = bytearray()
+        end = time.monotonic() + 0.7  # a host may leave the pipe open
+        while len(data) < 50_000_000 and select.select([0], [], [], max(end - time.monotonic(), 0))[0]:
+            if not (chunk := os.read(0, 1 << 16)):
+                break
+            data += chunk
+        sys.stdin = io.TextIOWrapper(io.BytesIO(data))
+        if b'"tool_name"' not in data:
+            return False
+        parse = make_scanner(Parsing)  # type: ignore[arg-type]
+        event = parse(data.decode(), 0)[0]
+        home = os.path.expanduser(os.environ.get("MEMORY_HOME") or "~/.agent-memory")
+        with open(f"{home}/cache/watch/{host}{event['cwd'][-60:].replace('/', '-')}", encoding="utf-8") as file:
+            watch = parse(file.read(), 0)[0]
+        if watch["cwd"] != event["cwd"] or any(stamp(path) != known for path, known in watch["stamps"].items()):
+            return False
+        wanted = watch["events"][event["hook_event_name"]]
+        is_shell = event["tool_name"] in watch["shell_tools"]
+        given = [event["tool_input"].get(key) for key in ("command", "cmd", "file_path", "notebook_path")]
+        call = plain(" ".join(map(str, filter(None, given if is_shell else [event["cwd"], *given]))))
+        output = plain(event.get("tool_response") if is_shell and wanted["output"] else "").lower()
+        if any(word in output for word in wanted["output"]):
+            return False
+        return not any(all(word in call for word in words) for words in wanted["shell" if is_shell else "edit"])
+    except Exception:  # whatever is wrong, the whole hook can say so
+        return False
+
+
+def short_cut_source() -> bytes:
+    """The module that an install writes."""
+    lines = read_text(__file__).split("\n")[has_nothing_to_say.__code__.co_firstlineno - 1 :]
+    source = "\n".join(lines).partition("\n\n\n")[0]
+    return as_bytes(f'"""Copied from memory.py by `install`."""\n\n\n{source}\n')
+
+
+def keep_watch_list(host: Host, cwd: str, store: Store) -> None:
+    """Leave the list for a folder, unless it is there and holds, or nothing here would read it."""
+    if isinstance(host, SettingsHost) and os.path.isabs(cwd) and os.path.isfile(os.path.join(PACK, f"{SHORT_CUT}.py")):
+        saved = read_state(_watch_list_path(host, cwd))
+        if (saved.get("cwd"), saved.get("stamps")) != (cwd, _watched_stamps(store)):
+            _write_watch_list(host, cwd, store)
+
+
+def renew_watch_lists(store: Store) -> None:
+    """After a change to a checkout's lessons, so that its agent's next call need not."""
+    for saved in map(read_state, list_folder(home("cache", "watch"))):
+        host = HOSTS.get(str(saved.get("host")))
+        if isinstance(host, SettingsHost) and saved.get("root") == store.project.root:
+            _write_watch_list(host, str(saved.get("cwd")), store)
+
+
+def _watch_list_path(host: Host, cwd: str) -> str:
+    return home("cache", "watch", host.name + cwd[-60:].replace("/", "-"))
+
+
+def _write_watch_list(host: SettingsHost, cwd: str, store: Store) -> None:
+    stamps = _watched_stamps(store)  # first, so that a change meanwhile shows
+    store.refresh()
+    guards = [_as_watched(prefix_words(guard.prefix)[:1]) for guard in read_guards()]
+    commands, files = _watched_triggers(store) if store.project.is_on else ([], [])
+    events = {}
+    for name, hooked in host.events.items():
+        moments = STAGES[hooked.stage]
+        if hooked.stage in ("tool", "guard", "output", "after"):
+            events[name] = {
+                "shell": guards + (commands if "tool" in moments else []),
+                "edit": files if "tool" in moments else [],
+                "output": _as_watched(ERROR_WORDS) if "error" in moments else [],
+            }
+    if not store.index.is_behind:
+        place = {"host": host.name, "cwd": cwd, "root": store.project.root}
+        watch = {**place, "stamps": stamps, "shell_tools": host.shell_tools, "events": events}
+        write_file(_watch_list_path(host, cwd), json.dumps(watch), durable=False)
+
+
+def _watched_stamps(store: Store) -> dict[str, str]:
+    """An edit by hand shows in a small shelf's files. In a large one, it waits for the worker, as in the index."""
+    paths = [*map(home, ("guards.json", "config.json", "projects.json", "format.json", "install.json")), *outboxes()]
+    paths.append(home("cache", "renames", f"{store.project.key}.json"))
+    for shelf in store.trusted:
+        paths += [shelf.path, *(list_folder(shelf.path) if store.index.size(shelf) <= SMALL_SHELF else ())]
+    return {path: stamp(path) for path in paths}
+
+
+def _watched_triggers(store: Store) -> tuple[list[list[str]], list[list[str]]]:
+    """For each command prefix its words, and for each path its longest plain part."""
+
+    def keys(kind: str) -> Iterator[str]:
+        return (key.removeprefix(kind) for key in unique(store.index.keys_starting(store.trusted, kind, most=-1)))
+
+    parts = {max(path.replace("*", "/").split("/"), key=len) for path in keys("path:")}
+    moved = renames(store.project, ask_git=False)
+    parts |= {str(new).rpartition("/")[2] for old, new in moved.items() if mentions(old, parts)}
+    return [_as_watched(words.split()) for words in keys("prefix:")], [_as_watched([part]) for part in sorted(parts)]
+
+
+def _as_watched(words: Iterable[str]) -> list[str]:
+    return [word.replace('"', "").replace("'", "").replace("\\", "") for word in words]
 
 
 # ══ Taking in ═════════════════════════════════════════════════════════════════════════════════════════════════════════
@@ -1330,6 +1466,301 @@ def _quoting(context: Context, output: str, coverage: float) -> Iterator[Hit]:
                 yield hit
 
 
+# ══ Findings ══════════════════════════════════════════════════════════════════════════════════════════════════════════
+
+
+# Most of a session is narration, and reports of a state that has long changed. `search` finds those too, but recall
+# matches a prompt only against findings: the sentences that give a decision, a cause, a failed attempt or a wish.
+FINDINGS = "findings"  # the scope of a shelf that holds only those
+MATTER_CHARS = 6000  # of one item: a longer discussion is cut where the person speaks
+MAX_SENTENCE_CHARS = 450  # a longer one is cut into its clauses, or else is data
+MAX_MESSAGE_CHARS = 1500  # that are read of what the person says
+BRIEF_ANSWER = 700  # characters, up to which an answer in a discussion is all conclusion
+FOLLOWS_ON = 0.4  # of a message's subject, that the matter before it has when the message goes on with that
+REACH = 1  # sentences after one that touches a prompt's subject, that may still be about it
+BRIEF_EXCERPT = 600  # bytes
+MAX_ASKED_CHARS = 200  # of the question that opens an excerpt
+SAME_PROMPT = 0.8  # of their terms, that an order shares with itself sent again, as in a fork
+MIN_NEWS = 3  # terms of an excerpt that its prompt lacks
+MAX_POINTS = 4  # that are kept of a list which a finding introduces
+# The words of errands round the work, which say nothing of what the work is about.
+CHORE_WORDS = """
+    address afterwards agent approve attach branch build changelog checkout ci clean close comment commit complete
+    conflict create delete draft failure feedback file finish github implement latest lint local log main mark master
+    merge open origin pass plan pr pull push rebase remote request resolve review status task test todo update verify
+    workspace worktree yourself
+    """
+_FILLING = r"(?i)^(?:(?:yes|yeah|yep|no|ok|okay|right|good|great|got it|understood|agreed|done|ah|so) ?[,.!:—–-] *)+"
+_NARRATING = (  # what the agent is about to do, offers or only supposes
+    r"(?i)\b(?:let me|i'll|i will|i'm|i am|i need|i'd|i can|i would|you'd|want me|if you|might|may|maybe|could)\b"
+    r"|^(?:let's|now|next|first,|once|if|i see|i (?:now )?have (?:a|the|all|enough)|please|you can|here(?:'s| is| are)"
+    r"|my|sorry|thanks|you're)\b|^\w+ing (?:the|it|this|that|now)\b.{0,60}$"
+)
+_CAUSE = (
+    r"(?i)\b(?:because|root cause|cause[ds]?|due to|which (?:is why|made|broke)|turn(?:s|ed) out|that's why|flak\w+"
+    r"|(?:problem|issue|bug|reason|culprit|catch|failure) (?:is|was)|(?:did|does)(?: not|n't) (?:work|help))\b"
+)
+_PASSING_STATE = (
+    r"(?i)\b(?:currently|right now|for now|so far|not yet|still (?:running|open|pending|waiting)|in progress|unrelated"
+    r"|pre-?existing|working tree|uncommitted|mergeable|green|exit code|(?:pr|issue) ?#?\d+|this week"
+    r"|(?:^|(?:is|are|was|been|and|i|i've) )(?:committed|pushed|merged)"
+    r"|(?:tests?|checks?|builds?|lint|typecheck|suite|ci|all|both|everything)(?: \w+){0,3} pass(?:e[sd]|ing)?"
+    r"|\d+ (?:pass|fail)\w*|(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{7,40})\b"
+)
+_SETTLING = (
+    rf"{_CAUSE}|\b(?:so that|otherwise|which means|(?:fix|rule) (?:is|was)|since (?:the|it|we|they|an?)"
+    r"|decid\w+|decision|agreed|settled|policy|convention|invariant|by design|deliberate\w*|intentional\w*|on purpose"
+    r"|instead|rather than|in favou?r of|no longer|deprecat\w+|never|always|must|should be|cannot|can't"
+    r"|(?:does|do|did|will|would|should)(?: not|n't)|won't|tried|reverted|workaround|broke|reject\w+|prefer\w*)\b"
+    r"|, so |^(?:final|conclusion|amended|(?:the )?(?:fix|problem|rule))\w*(?: \w+)?:"
+)
+_UNFINISHED = r"(?i)\b(?:still|remain\w*|yet|today|latest|current|this (?:branch|pr|diff)|i (?:did|have)(?: not|n't))\b"
+_DESCRIBING = r"(?:The|An?|When|Without|Previously|We|Our|It) "
+_GIVEN = ("person", "agent", "outcome")
+_SPEAKING = {"asked": "The person asked:", "person": "The person said:", "agent": "The agent said:"}
+_ASKING = r"(?i)(?:can|could|would|do|does|did|is|are|was|should|what|why|how|which|where|when (?:do|is)|who)\b"
+
+
+@cache
+def chore_terms() -> frozenset[str]:
+    return common_terms().union(terms(CHORE_WORDS))
+
+
+def subject_of(text: str) -> set[str]:
+    """The terms that say what a text is about: not those of any conversation or errand, and no small numbers."""
+    return {term for term in terms(text) if len(term) > 2 or not term.isascii() or term.isalpha()} - chore_terms()
+
+
+def session_findings(path: str) -> Iterator[Hit]:
+    """A journal as the matters that it has settled. Each turn holds its sentences one to a line."""
+    session = journal_header(path).get("session")
+    matter: list[Turn] = []
+    opening = None
+    date = ""
+    has_worked = False
+    for exchange in _exchanges(as_said((entry for entry, _ in read_journal(path)), rewound_in(path))):
+        if matter and opening and not _goes_on(matter, exchange[0], has_worked):
+            yield from _as_finding(matter, opening.key, date, session)
+            matter = []
+        if not matter:
+            opening = exchange[0]
+        is_reply = bool(matter) and not has_worked
+        has_worked = any(entry.role in ("command", "edit") for entry in exchange)
+        matter += _turns_of(exchange, is_reply, has_worked)
+        date = exchange[-1].at
+    if opening:
+        yield from _as_finding(matter, opening.key, date, session)
+
+
+def _exchanges(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
+    """Each prompt with all that followed it. A subagent's journal has none."""
+    exchange: list[Entry] = []
+    for entry in entries:
+        is_prompt = entry.role in ("person", "relayed")
+        if is_prompt and exchange and exchange[0].key != entry.key:
+            yield exchange
+            exchange = []
+        if is_prompt or exchange:
+            exchange.append(entry)
+    if exchange:
+        yield exchange
+
+
+def _goes_on(matter: Sequence[Turn], prompt: Entry, has_worked: bool) -> bool:
+    """A discussion goes on until work is done. After that only a prompt about the same things belongs to it."""
+    if sum(len(turn.text) for turn in matter) > MATTER_CHARS or prompt.role != "person":
+        return False
+    subject = subject_of(prompt.text[:1000])
+    known = set(terms(" ".join(turn.text for turn in matter)))
+    return not has_worked or len(subject & known) >= FOLLOWS_ON * len(subject)
+
+
+def _turns_of(exchange: Sequence[Entry], is_reply: bool, has_worked: bool) -> Iterator[Turn]:
+    """`asked` and `told` are only matched against. `person`, `agent` and a discussion's `outcome` may be given."""
+    for entry in exchange:
+        if entry.role == "person":
+            said = [text for text in _sentences(prose_in(entry.text)[:MAX_MESSAGE_CHARS]) if subject_of(text)]
+            stated = [text for text in said if _is_stated(text, is_reply)]
+            kinds = {"asked": [text for text in said if text not in stated], "person": stated}
+        elif entry.role == "agent" and entry is exchange[-1]:
+            said = list(_sentences(entry.text))
+            claims = list(filter(_is_lasting_claim, said))
+            is_outcome = is_reply and not has_worked
+            stated = claims if is_outcome and len(entry.text) <= BRIEF_ANSWER else _settling(claims)
+            stated = [text for text in stated if is_outcome or not re.search(_UNFINISHED, text)]
+            others = [text for text in (claims if has_worked else said) if text not in stated]
+            kinds = {"told": others, "outcome" if is_outcome else "agent": stated}
+        elif entry.role == "agent" and re.search(_CAUSE, entry.text):  # in the midst of work, little else lasts
+            kinds = {"agent": [x for x in _sentences(entry.text) if re.search(_CAUSE, x) and _is_lasting_claim(x)]}
+        else:
+            continue
+        yield from (Turn(role, entry.key, "\n".join(texts)) for role, texts in kinds.items() if texts)
+
+
+def _is_stated(sentence: str, is_reply: bool) -> bool:
+    """Whether the person lays something down: any answer in a discussion, or else a wish, a reason or a correction."""
+    if sentence.endswith("?") or re.match(_ASKING, sentence) or re.search(_PASSING_STATE, sentence):
+        return False
+    is_wish = re.search(r"(?i)\b(?:(?:i|we) (?:\w+ )?(?:want|need|use|like)|should|whenever|dont|not|only)", sentence)
+    return is_reply or bool(is_wish or re.search(_SETTLING, sentence))
+
+
+def _is_lasting_claim(sentence: str) -> bool:
+    is_idle = sentence.endswith("?") or re.search(_NARRATING, sentence) or re.search(_PASSING_STATE, sentence)
+    return not is_idle and len(sentence.split()) > 3 and not sentence.endswith(":")  # what that led to is gone
+
+
+def _settling(sentences: Sequence[str]) -> list[str]:
+    return [text for text in sentences if re.search(_SETTLING, text)]
+
+
+def _sentences(markdown: str) -> Iterator[str]:
+    """Prose without code blocks, tables and marks. A finding that goes on in a list is one sentence with it."""
+    lines = [line.strip() for line in "\n".join(markdown.replace("’", "'").split("```")[::2]).split("\n")]
+    paragraphs: list[str] = []
+    points = MAX_POINTS
+    for line in lines:
+        if not line or line.startswith(("|", "#", "{", "::", "---", "[code]")):
+            continue
+        point = re.match(r"(?:[-*•+]|\d\d?[.)]) +", line)
+        text = re.sub(r"\[([^\]\n]{1,200})\]\([^)\s]{1,400}\)|\*\*", r"\1", line[point.end() if point else 0 :])
+        if point and points < MAX_POINTS and len(paragraphs[-1]) + len(text) < MAX_SENTENCE_CHARS:
+            paragraphs[-1] += f"{'' if paragraphs[-1].endswith(':') else ';'} {text.rstrip('.;,')}"
+            points += 1
+        else:
+            paragraphs.append(text)
+            points = 0 if text.endswith(":") and re.search(_SETTLING, text) else MAX_POINTS
+    for sentence in chain.from_iterable(map(sentences_in, paragraphs)):
+        text = re.sub(_FILLING, "", sentence)
+        parts = re.split(r"(?<=[;:]) ", text) if len(text) > MAX_SENTENCE_CHARS else [text]
+        yield from (part for part in parts if 0 < len(part) <= MAX_SENTENCE_CHARS)
+
+
+def _as_finding(turns: Sequence[Turn], key: str, date: str, session: str | None) -> Iterator[Hit]:
+    if any(turn.role in _GIVEN for turn in turns):
+        yield Hit(f"journal:{key}", "journal", clip(one_line(turns[0].text), 80), "", date, session, turns=list(turns))
+
+
+def commit_findings(path: str) -> Iterator[Hit]:
+    """The commits that explain themselves, without their lists of changes. A squashed one is each of its parts."""
+    for entry, _ in read_journal(path):
+        for part in re.split(r"\n\n\* (?=[^\n]*(?:\n\n|$))", entry.text):
+            subject, _, body = part.partition("\n")
+            kept: list[str] = []
+            for paragraph in map(one_line, re.split(r"\n\s*\n|\n(?=\s*[-*] )", body)):
+                said = [x for x in _sentences(paragraph) if not (re.search(_PASSING_STATE, x) or x.endswith(":"))]
+                is_prose = paragraph.endswith(".") and not paragraph.startswith(("- ", "* "))
+                kept += said if is_prose or _settling(said) else []
+            if kept or re.search(_CAUSE, subject):
+                yield Hit(f"commit:{entry.key}", "commit", subject, "\n".join(unique(kept)), entry.at, entry.key)
+
+
+class Excerpt(Record):
+    """The few sentences of a finding that bear on a prompt. A `rarity` is a sum over the terms shared with that."""
+
+    text: str
+    shared: Sequence[str]  # the terms of the prompt's subject that it holds
+    rarity: float
+    densest: float  # the rarity of its one best sentence
+    explains: bool  # it gives a reason, a rule or the person's wish
+    names_cause: bool  # in a sentence about the prompt's subject
+    is_brief_discussion: bool  # and so about one thing
+
+
+def excerpt_of(hit: Hit, rarities: Mapping[str, float], size: int) -> Excerpt:
+    """The sentences nearest to a prompt's terms. A discussion or a commit that is surely its matter gets more room."""
+    turns = hit.turns or [Turn("agent", "", hit.text)]
+    said = [Turn(role, key, line) for role, key, text in turns for line in text.split("\n")]
+    found = [rarities.keys() & terms(sentence.text) for sentence in said]
+    weights = [sum(rarities[term] for term in shared) for shared in found]
+    is_brief = is_discussion(hit) and sum(len(turn.text) for turn in turns) < MATTER_CHARS / 2
+    is_whole = is_brief or ((is_discussion(hit) or not hit.turns) and sum(rarities.values()) >= STRIKING)
+    opening = "" if hit.turns else _with_stop(hit.title)
+    room = (size if is_whole else min(size, BRIEF_EXCERPT)) - len(opening.encode())
+    chosen = []
+    for place in _by_worth(said, weights, is_whole):
+        needed = len(said[place].text.encode()) + (len(_SPEAKING["asked"]) if hit.turns else 0) + 3
+        if needed <= room:
+            room -= needed
+            chosen.append(place)
+    chosen.sort()
+    parts = [opening]
+    for role, group in groupby((said[place] for place in chosen), lambda turn: turn.role.replace("outcome", "agent")):
+        parts += [_SPEAKING[role] if hit.turns else "", *(_with_stop(turn.text) for turn in group if turn.text)]
+    named = rarities.keys() & terms(opening)
+    counted = [place for place in chosen if is_brief or _speaks_for_itself(said[place], found[place])]
+    shared = named.union(*(found[place] for place in counted))
+    densest = max((sum(rarities[term] for term in named | found[place]) for place in counted), default=0)
+    text = joined(" ", *parts)
+    return Excerpt(
+        text,
+        sorted(shared),
+        rarity=sum(rarities[term] for term in shared),
+        densest=densest,
+        explains=bool(re.search(_SETTLING, opening)) or any(_gives_a_reason(said[place]) for place in chosen),
+        names_cause=any(len(found[place]) > 1 and re.search(_CAUSE, said[place].text) for place in chosen),
+        is_brief_discussion=is_brief,
+    )
+
+
+def _speaks_for_itself(sentence: Turn, shared: Collection[str]) -> bool:
+    """An earlier question counts towards a match only if it is mostly the prompt's, since then so is its answer."""
+    return sentence.role != "asked" or 2 * len(shared) >= len(subject_of(sentence.text))
+
+
+def _gives_a_reason(sentence: Turn) -> bool:
+    """A session's sentences were chosen for that. A commit's must tell how things stood, and not only what changed."""
+    if sentence.key:
+        return sentence.role in _GIVEN
+    return bool(re.search(_SETTLING, sentence.text) or re.match(_DESCRIBING, sentence.text))
+
+
+def _by_worth(said: Sequence[Turn], weights: Sequence[float], is_whole: bool) -> list[int]:
+    """The places of the sentences that may be given, the best first: near the prompt, causes, and what came last."""
+    most = max([1.0, *weights])
+    touching = [place for place, weight in enumerate(weights) if weight >= most / 2]
+    last_outcome = next((turn.key for turn in reversed(said) if turn.role == "outcome"), None)
+    worth = {}
+    for place, (role, key, text) in enumerate(said):
+        is_near = weights[place] >= most / 3 or any(0 < place - other <= REACH for other in touching)
+        if role in _GIVEN and (is_near or is_whole):
+            lateness = place / len(said) if key else 0  # a commit has no keys, and says first what matters most
+            worth[place] = weights[place] / most + lateness + bool(re.search(_CAUSE, text)) / 2
+            worth[place] += 2 * (is_whole and key == last_outcome)
+    best = sorted(worth, key=worth.__getitem__, reverse=True)
+    asked = [place for place in touching if said[place].role == "asked" and len(said[place].text) < MAX_ASKED_CHARS]
+    topic = sorted((place for place in asked if best and place < best[0]), key=weights.__getitem__)[-1:]
+    return [*best[:1], *topic, *best[1:]]
+
+
+def is_discussion(hit: Hit) -> bool:
+    """Whether the person answered the agent, and it came to an outcome before any work was done."""
+    roles = [turn.role for turn in hit.turns]
+    return "outcome" in roles and "person" in roles[1:]
+
+
+def outcome_of(hit: Hit) -> str:
+    """The words with which a finding ends, and which an amendment to it will share."""
+    return "\n".join([turn.text for turn in hit.turns if turn.role in _GIVEN][-2:]) or f"{hit.title}\n{hit.text}"
+
+
+def is_echo(hit: Hit, excerpt: Excerpt, query: str) -> bool:
+    """Whether a finding only gives a prompt back: it names that commit, was sent before, or is all that it says."""
+    if not hit.turns and (str(hit.ref)[:7] in query or hit.title in query):
+        return True
+    if is_discussion(hit):
+        return False
+    orders = [turn.text for turn in hit.turns if turn.role in ("asked", "person") and "?" not in turn.text]
+    if not excerpt.names_cause and any(similarity(query, order) >= SAME_PROMPT for order in orders):
+        return True
+    known = " ".join([query, *_SPEAKING.values(), *(turn.text for turn in hit.turns if turn.role == "asked")])
+    return len(subject_of(excerpt.text) - subject_of(known)) < MIN_NEWS
+
+
+def _with_stop(sentence: str) -> str:
+    return sentence if sentence.endswith(tuple(".!?。")) else f"{sentence.rstrip(':;,')}."
+
+
 # ══ Gate ══════════════════════════════════════════════════════════════════════════════════════════════════════════════
 
 
@@ -1343,9 +1774,12 @@ SOME_FOCUS = 0.2  # the same, where one telling word is all that they share
 CLEAR_SENTENCE = 0.5  # of one sentence's terms, that a lesson has when that sentence is about it
 # A finding is weighed by the `rarity` of the words that it shares with a prompt: those that this project seldom uses.
 TELLING = 4  # the rarity of two words that it does not use all day
-UNUSUAL = 6  # and of two that it seldom does
+UNUSUAL = 6  # of two that it seldom does
+STRIKING = 12  # of three or four
+SURE = 18  # of five or six
 LEAD = 1.8  # over the last of the nearest findings, which stands for what chance gives in this project
 SOME_LEAD = 1.4
+FAR_AHEAD = 3.5
 CLEAR_SCORE = 0.62  # of a finding that answers most of a prompt
 SHOWN_SHARE = 0.3  # of the prompt's rarity, that its excerpt must hold too: a long matter has many words by chance
 MAX_STRAYS = 2  # unrelated prompts for which a finding has been given, after which it loses its place
@@ -1476,7 +1910,8 @@ def _finding_verdict(facts: Facts, overlap: Overlap, excerpt: Excerpt) -> Verdic
     if not excerpt.explains:
         return Verdict(False, "it gives no reason, rule or wish")
     if stands_out and excerpt.densest >= UNUSUAL:
-        if excerpt.rarity >= STRIKING:
+        is_alone = 0 < FAR_AHEAD * facts.chance <= score and len(excerpt.shared) > 2
+        if excerpt.rarity >= STRIKING or is_alone:
             return Verdict(True, "it shares rare words with the prompt, far more than anything else does")
         if excerpt.is_brief_discussion and overlap.rarity >= STRIKING and len(excerpt.shared) > 2:
             return Verdict(True, "the person has talked this matter through")
@@ -2056,7 +2491,7 @@ class Capture:
             for batch in self._batches(bookmark, seen, fallback, register):
                 if batch.entries:
                     append_journal(bookmark, batch.entries)
-                if batch.entries and batch.project and not bookmark.session.agent:
+                if batch.entries and batch.project:
                     mark_session(batch.project, Journal.of(bookmark), batch.entries[-1].at)
                 if seen.unsaved:  # the bookmark goes first: entries that count as seen are never read again
                     bookmark.but(stamp="", unfiled=seen.unsaved).save()
@@ -2543,6 +2978,7 @@ _PRINTED = (
     r"\s{4}|\t|\s*(?:[>$❯|{<+]|#[#! ]|@@|@\S+:|\[(?!Image)|[\"“].*[\"”]\W*$|//|---|===|\S+:\d|\d\d[:-]\d\d|\d{4}-"
     r"|\w+=\S+ \w+=|\w*(?:Error|error):)"
 )
+_SENTENCE_END = r"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.)\s+|(?<=[。！？])|\n"
 MIN_TEMPLATE_CHARS = 400
 MIN_REPORT_CHARS = 800
 MAX_BLOCKS = 50  # that are looked for in one message
@@ -2586,6 +3022,10 @@ def typed(own: str) -> str:
     prose = "\n".join(own.split("```")[::2])
     lines = (line.rstrip("\\") for line in prose.split("\n") if not re.match(_PRINTED, line))
     return "\n".join(lines).strip()
+
+
+def sentences_in(prose: str) -> list[str]:
+    return [sentence for part in re.split(_SENTENCE_END, prose) if (sentence := part.strip())]
 
 
 def prose_in(own: str) -> str:
@@ -2833,6 +3273,8 @@ SWITCH_SECONDS = 60  # by which a session's own switch of branch may follow its 
 def mark_session(project: Project, journal: Journal, at: str) -> None:
     """The branch is the one checked out, unless that was switched after the session. Then its transcript may say."""
     session = journal.session
+    if session.agent:
+        return
     is_here = bool(session.cwd) and os.path.isdir(session.cwd) and inside(session.cwd, project.root)
     head = os.path.join(project.git_dir, "HEAD")
     is_unswitched = is_here and project.git_dir and os.path.getmtime(head) <= seconds(at) + SWITCH_SECONDS
@@ -3471,6 +3913,7 @@ class Intake:
         else:
             earlier = Journal.of(self._bookmark).entries_before(self._bookmark.journal_size, FIX_CONTEXT_BYTES)
             append_journal(self._bookmark, kept)
+            mark_session(self.store.project, Journal.of(self._bookmark), kept[-1].at)
             learned = _learn_by_code(list(as_said(kept, ())), earlier, Journal.of(self._bookmark), self.store, Tally())
             credit_fixes(self.store, self.session.id, kept)
         return [(one.lesson, one.is_new) for one in learned]
@@ -3485,7 +3928,6 @@ RULE_CONFIDENCE = 0.8
 MAX_RULE_CHARS = 240
 LONG_MESSAGE = 1200  # past this a message is a specification or a paste, whose "always" is about one task
 HABIT_WORDS = range(2, 9)  # in a clause that may be a habit: a longer one does not come back word for word
-_SENTENCE_END = r"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.)\s+|(?<=[。！？])|\n"
 _CLAUSE_END = r"[,;] | [—–-] |—| and (?=from now on|going forward)"
 _LEAD_IN = (
     r"(?i)^(?:(?:no(?= ?[,.!:—–-]| (?:no|use|we|i|always|never|don'?t)\b)|nope|ok|okay|yes|yeah|oh|also|and|but|so"
@@ -3588,10 +4030,6 @@ def standing_rules(message: str) -> list[str]:
         elif re.search(_COMMISSIONING, sentence) or re.search(r"(?i)\bsays?:$", sentence):
             is_about_a_feature = True
     return rules
-
-
-def sentences_in(prose: str) -> list[str]:
-    return [sentence for part in re.split(_SENTENCE_END, prose) if (sentence := part.strip())]
 
 
 def _rule_in(sentence: str, is_specification: bool, is_about_a_feature: bool) -> str:
@@ -6258,6 +6696,7 @@ def forgotten_ids() -> set[str]:
 
 
 MAX_INSTRUCTIONS_BYTES = 200_000  # of an instructions file, or a hot file of the project pack
+MAX_INSTRUCTIONS_FILES = 100  # in one folder of rules, or imported at one depth
 MAX_IMPORT_DEPTH = 4  # of instructions files that name further ones
 
 
@@ -6438,7 +6877,9 @@ def _with_imports(texts: dict[str, str], within: str) -> dict[str, str]:
             prose = " ".join("".join(text.split("```")[::2]).split("`")[::2]) if "@" in text else ""
             names = (word[1:].rstrip(".,;:)") for word in prose.split() if word[0] == "@" and "\0" not in word)
             paths += [os.path.normpath(os.path.join(os.path.dirname(path), os.path.expanduser(x))) for x in names]
-        new = _texts_of(path for path in unique(paths)[:MAX_LIST] if path not in texts and inside(path, within))
+        new = _texts_of(
+            path for path in unique(paths)[:MAX_INSTRUCTIONS_FILES] if path not in texts and inside(path, within)
+        )
         texts = {**texts, **new}
     return texts
 
@@ -6596,7 +7037,9 @@ class Claude(SettingsHost):
 
     def _rules_in(self, folder: str) -> dict[str, str]:
         """A rule that names `paths` is loaded only with such a file."""
-        texts = _texts_of(islice((path for path in walk_files(folder, ()) if path.endswith(".md")), MAX_LIST))
+        texts = _texts_of(
+            islice((path for path in walk_files(folder, ()) if path.endswith(".md")), MAX_INSTRUCTIONS_FILES)
+        )
         return {
             path: text
             for path, text in texts.items()
@@ -7060,140 +7503,6 @@ def host_of_line(line: Json, keeper: Host) -> Host | None:
     return next((host for host in hosts if host.recognises(line)), None)
 
 
-# ══ Short cut ═════════════════════════════════════════════════════════════════════════════════════════════════════════
-
-
-# Agents make a dozen tool calls for each prompt, nearly all get nothing from us, and loading this file is most of what
-# they cost. So a hook leaves a watch list for its folder: words of which a call must have some to concern a guard or a
-# lesson. The list holds while the files that it was made from are unchanged. In any doubt the whole hook runs.
-SHORT_CUT = "memory_short_cut"  # the module, beside an installed memory.py, that holds a copy of `has_nothing_to_say`
-
-
-def has_nothing_to_say(host: str) -> bool:
-    """Whether the event on standard input is a tool call that the watch list clears. If not, it can be read again.
-
-    This runs on its own, so it uses nothing else in this file, and no module that is slow to import.
-    """
-    import io
-    import os
-    import select
-    import sys
-    import time
-    from _json import make_scanner
-
-    class Parsing:  # what `json` would pass, had we the time to import it
-        strict, object_hook, object_pairs_hook = True, None, None
-        parse_float, parse_int, parse_constant = float, int, float
-
-    def plain(value: object) -> str:
-        return str(value).replace('"', "").replace("'", "").replace("\\", "")
-
-    def stamp(path: str) -> str:
-        info = os.stat(path) if os.path.exists(path) else None
-        return f"{info.st_mtime_ns:x}.{info.st_ctime_ns:x}.{info.st_size:x}" if info else ""
-
-    try:
-        if not select.select([0], [], [], 0.05)[0]:
-            return False
-        data = bytearray()
-        end = time.monotonic() + 0.7  # a host may leave the pipe open
-        while len(data) < 50_000_000 and select.select([0], [], [], max(end - time.monotonic(), 0))[0]:
-            if not (chunk := os.read(0, 1 << 16)):
-                break
-            data += chunk
-        sys.stdin = io.TextIOWrapper(io.BytesIO(data))
-        if b'"tool_name"' not in data:
-            return False
-        parse = make_scanner(Parsing)  # type: ignore[arg-type]
-        event = parse(data.decode(), 0)[0]
-        home = os.path.expanduser(os.environ.get("MEMORY_HOME") or "~/.agent-memory")
-        with open(f"{home}/cache/watch/{host}{event['cwd'][-60:].replace('/', '-')}", encoding="utf-8") as file:
-            watch = parse(file.read(), 0)[0]
-        if watch["cwd"] != event["cwd"] or any(stamp(path) != known for path, known in watch["stamps"].items()):
-            return False
-        wanted = watch["events"][event["hook_event_name"]]
-        is_shell = event["tool_name"] in watch["shell_tools"]
-        given = [event["tool_input"].get(key) for key in ("command", "cmd", "file_path", "notebook_path")]
-        call = plain(" ".join(map(str, filter(None, given if is_shell else [event["cwd"], *given]))))
-        output = plain(event.get("tool_response") if is_shell and wanted["output"] else "").lower()
-        if any(word in output for word in wanted["output"]):
-            return False
-        return not any(all(word in call for word in words) for words in wanted["shell" if is_shell else "edit"])
-    except Exception:  # whatever is wrong, the whole hook can say so
-        return False
-
-
-def short_cut_source() -> bytes:
-    """The module that an install writes."""
-    source = read_text(__file__).partition("\ndef has_nothing_to_say(")[2].partition("\n\n\n")[0]
-    return as_bytes(f'"""Copied from memory.py by `install`."""\n\n\ndef has_nothing_to_say({source}\n')
-
-
-def keep_watch_list(host: Host, cwd: str, store: Store) -> None:
-    """Leave the list for a folder, unless it is there and holds, or nothing here would read it."""
-    if isinstance(host, SettingsHost) and os.path.isabs(cwd) and os.path.isfile(os.path.join(PACK, f"{SHORT_CUT}.py")):
-        saved = read_state(_watch_list_path(host, cwd))
-        if (saved.get("cwd"), saved.get("stamps")) != (cwd, _watched_stamps(store)):
-            _write_watch_list(host, cwd, store)
-
-
-def renew_watch_lists(store: Store) -> None:
-    """After a change to a checkout's lessons, so that its agent's next call need not."""
-    for saved in map(read_state, list_folder(home("cache", "watch"))):
-        host = HOSTS.get(str(saved.get("host")))
-        if isinstance(host, SettingsHost) and saved.get("root") == store.project.root:
-            _write_watch_list(host, str(saved.get("cwd")), store)
-
-
-def _watch_list_path(host: Host, cwd: str) -> str:
-    return home("cache", "watch", host.name + cwd[-60:].replace("/", "-"))
-
-
-def _write_watch_list(host: SettingsHost, cwd: str, store: Store) -> None:
-    stamps = _watched_stamps(store)  # first, so that a change meanwhile shows
-    store.refresh()
-    guards = [_as_watched(prefix_words(guard.prefix)[:1]) for guard in read_guards()]
-    commands, files = _watched_triggers(store) if store.project.is_on else ([], [])
-    events = {}
-    for name, hooked in host.events.items():
-        moments = STAGES[hooked.stage]
-        if hooked.stage in ("tool", "guard", "output", "after"):
-            events[name] = {
-                "shell": guards + (commands if "tool" in moments else []),
-                "edit": files if "tool" in moments else [],
-                "output": _as_watched(ERROR_WORDS) if "error" in moments else [],
-            }
-    if not store.index.is_behind:
-        place = {"host": host.name, "cwd": cwd, "root": store.project.root}
-        watch = {**place, "stamps": stamps, "shell_tools": host.shell_tools, "events": events}
-        write_file(_watch_list_path(host, cwd), json.dumps(watch), durable=False)
-
-
-def _watched_stamps(store: Store) -> dict[str, str]:
-    """An edit by hand shows in a small shelf's files. In a large one, it waits for the worker, as in the index."""
-    paths = [*map(home, ("guards.json", "config.json", "projects.json", "format.json", "install.json")), *outboxes()]
-    paths.append(home("cache", "renames", f"{store.project.key}.json"))
-    for shelf in store.trusted:
-        paths += [shelf.path, *(list_folder(shelf.path) if store.index.size(shelf) <= SMALL_SHELF else ())]
-    return {path: stamp(path) for path in paths}
-
-
-def _watched_triggers(store: Store) -> tuple[list[list[str]], list[list[str]]]:
-    """For each command prefix its words, and for each path its longest plain part."""
-
-    def keys(kind: str) -> Iterator[str]:
-        return (key.removeprefix(kind) for key in unique(store.index.keys_starting(store.trusted, kind, most=-1)))
-
-    parts = {max(path.replace("*", "/").split("/"), key=len) for path in keys("path:")}
-    moved = renames(store.project, ask_git=False)
-    parts |= {str(new).rpartition("/")[2] for old, new in moved.items() if mentions(old, parts)}
-    return [_as_watched(words.split()) for words in keys("prefix:")], [_as_watched([part]) for part in sorted(parts)]
-
-
-def _as_watched(words: Iterable[str]) -> list[str]:
-    return [word.replace('"', "").replace("'", "").replace("\\", "") for word in words]
-
-
 # ██████████████████████████████████████████████████████████████████████████████████████████████████████████████████████
 # Part 6: Search
 # ██████████████████████████████████████████████████████████████████████████████████████████████████████████████████████
@@ -7547,285 +7856,6 @@ def keys_of(hit: Hit) -> set[str]:
         *(f"supersedes:{short_id(older)}" for older in lesson.supersedes),
         *(f"cites:{evidence.entry}" for evidence in lesson.evidence if evidence.entry),
     }
-
-
-# ══ Findings ══════════════════════════════════════════════════════════════════════════════════════════════════════════
-
-
-# Most of a session is narration, and reports of a state that has long changed. `search` finds those too, but recall
-# matches a prompt only against findings: the sentences that give a decision, a cause, a failed attempt or a wish.
-FINDINGS = "findings"  # the scope of a shelf that holds only those
-MATTER_CHARS = 6000  # of one item: a longer discussion is cut where the person speaks
-MAX_SENTENCE_CHARS = 450  # a longer one is cut into its clauses, or else is data
-BRIEF_ANSWER = 700  # characters, up to which an answer in a discussion is all conclusion
-FOLLOWS_ON = 0.4  # of a message's subject, that the matter before it has when the message goes on with that
-REACH = 1  # sentences after one that touches a prompt's subject, that may still be about it
-BRIEF_EXCERPT = 600  # bytes
-STRIKING = 12  # the rarity of three or four unusual words
-SURE = 18  # and of five or six
-MAX_ASKED_CHARS = 200  # of the question that opens an excerpt
-SAME_PROMPT = 0.7  # of their terms, that a prompt shares with itself sent again, as in a fork
-MIN_NEWS = 3  # terms of an excerpt that its prompt lacks
-MAX_POINTS = 4  # that are kept of a list which a finding introduces
-# The words of errands round the work, which say nothing of what the work is about.
-CHORE_WORDS = """
-    address afterwards agent approve attach branch build changelog checkout ci clean close comment commit complete
-    conflict create delete draft failure feedback file finish github implement latest lint local log main mark master
-    merge open origin pass plan pr pull push rebase remote request resolve review status task test todo update verify
-    workspace worktree yourself
-    """
-_FILLING = r"(?i)^(?:(?:yes|yeah|yep|no|ok|okay|right|good|great|got it|understood|agreed|done|ah|so) ?[,.!:—–-] *)+"
-_NARRATING = (  # what the agent is about to do, offers or only supposes
-    r"(?i)\b(?:let me|i'll|i will|i'm|i am|i need|i'd|i can|i would|you'd|want me|if you|might|may|maybe|could)\b"
-    r"|^(?:let's|now|next|first,|once|if|i see|i (?:now )?have (?:a|the|all|enough)|please|you can|here(?:'s| is| are)"
-    r"|my|sorry|thanks|you're)\b|^\w+ing (?:the|it|this|that|now)\b.{0,60}$"
-)
-_CAUSE = (
-    r"(?i)\b(?:because|root cause|cause[ds]?|due to|which (?:is why|made|broke)|turn(?:s|ed) out|that's why|flak\w+"
-    r"|(?:problem|issue|bug|reason|culprit|catch|failure) (?:is|was)|(?:did|does)(?: not|n't) (?:work|help))\b"
-)
-_PASSING_STATE = (
-    r"(?i)\b(?:currently|right now|for now|so far|not yet|still (?:running|open|pending|waiting)|in progress|unrelated"
-    r"|pre-?existing|working tree|uncommitted|mergeable|green|exit code|(?:pr|issue) ?#?\d+|this week"
-    r"|(?:^|(?:is|are|was|been|and|i|i've) )(?:committed|pushed|merged)"
-    r"|(?:tests?|checks?|builds?|lint|typecheck|suite|ci|all|both|everything)(?: \w+){0,3} pass(?:e[sd]|ing)?"
-    r"|\d+ (?:pass|fail)\w*|(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{7,40})\b"
-)
-_SETTLING = (
-    rf"{_CAUSE}|\b(?:so that|otherwise|which means|(?:fix|rule) (?:is|was)|since (?:the|it|we|they|an?)"
-    r"|decid\w+|decision|agreed|settled|policy|convention|invariant|by design|deliberate\w*|intentional\w*|on purpose"
-    r"|instead|rather than|in favou?r of|no longer|deprecat\w+|never|always|must|should be|cannot|can't"
-    r"|(?:does|do|did|will|would|should)(?: not|n't)|won't|tried|reverted|workaround|broke|reject\w+|prefer\w*)\b"
-    r"|, so |^(?:final|conclusion|amended|(?:the )?(?:fix|problem|rule))\w*(?: \w+)?:"
-)
-_UNFINISHED = r"(?i)\b(?:still|remain\w*|yet|today|latest|current|this (?:branch|pr|diff)|i (?:did|have)(?: not|n't))\b"
-_GIVEN = ("person", "agent", "outcome")
-_SPEAKING = {"asked": "The person asked:", "person": "The person said:", "agent": "The agent said:"}
-_ASKING = r"(?i)(?:can|could|would|do|does|did|is|are|was|should|what|why|how|which|where|when (?:do|is)|who)\b"
-
-
-@cache
-def chore_terms() -> frozenset[str]:
-    return common_terms().union(terms(CHORE_WORDS))
-
-
-def subject_of(text: str) -> set[str]:
-    """The terms that say what a text is about: not those of any conversation or errand, and no small numbers."""
-    return {term for term in terms(text) if len(term) > 2 or not term.isascii() or term.isalpha()} - chore_terms()
-
-
-def session_findings(path: str) -> Iterator[Hit]:
-    """A journal as the matters that it has settled. Each turn holds its sentences one to a line."""
-    session = journal_header(path).get("session")
-    matter: list[Turn] = []
-    opening = None
-    date = ""
-    has_worked = False
-    for exchange in _exchanges(as_said((entry for entry, _ in read_journal(path)), rewound_in(path))):
-        if matter and opening and not _goes_on(matter, exchange[0], has_worked):
-            yield from _as_finding(matter, opening.key, date, session)
-            matter = []
-        if not matter:
-            opening = exchange[0]
-        is_reply = bool(matter) and not has_worked
-        has_worked = any(entry.role in ("command", "edit") for entry in exchange)
-        matter += _turns_of(exchange, is_reply, has_worked)
-        date = exchange[-1].at
-    if opening:
-        yield from _as_finding(matter, opening.key, date, session)
-
-
-def _exchanges(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
-    """Each prompt with all that followed it. A subagent's journal has none."""
-    exchange: list[Entry] = []
-    for entry in entries:
-        is_prompt = entry.role in ("person", "relayed")
-        if is_prompt and exchange and exchange[0].key != entry.key:
-            yield exchange
-            exchange = []
-        if is_prompt or exchange:
-            exchange.append(entry)
-    if exchange:
-        yield exchange
-
-
-def _goes_on(matter: Sequence[Turn], prompt: Entry, has_worked: bool) -> bool:
-    """A discussion goes on until work is done. After that only a prompt about the same things belongs to it."""
-    if sum(len(turn.text) for turn in matter) > MATTER_CHARS or prompt.role != "person":
-        return False
-    subject = subject_of(prompt.text[:1000])
-    known = set(terms(" ".join(turn.text for turn in matter)))
-    return not has_worked or len(subject & known) >= FOLLOWS_ON * len(subject)
-
-
-def _turns_of(exchange: Sequence[Entry], is_reply: bool, has_worked: bool) -> Iterator[Turn]:
-    """`asked` and `told` are only matched against. `person`, `agent` and a discussion's `outcome` may be given."""
-    for entry in exchange:
-        if entry.role == "person":
-            said = [text for text in _sentences(prose_in(entry.text)[:LONG_MESSAGE]) if subject_of(text)]
-            stated = [text for text in said if _is_stated(text, is_reply)]
-            kinds = {"asked": [text for text in said if text not in stated], "person": stated}
-        elif entry.role == "agent" and entry is exchange[-1]:
-            said = list(_sentences(entry.text))
-            claims = list(filter(_is_lasting_claim, said))
-            is_outcome = is_reply and not has_worked
-            stated = claims if is_outcome and len(entry.text) <= BRIEF_ANSWER else _settling(claims)
-            stated = [text for text in stated if is_outcome or not re.search(_UNFINISHED, text)]
-            others = [text for text in (claims if has_worked else said) if text not in stated]
-            kinds = {"told": others, "outcome" if is_outcome else "agent": stated}
-        elif entry.role == "agent" and re.search(_CAUSE, entry.text):  # in the midst of work, little else lasts
-            kinds = {"agent": [x for x in _sentences(entry.text) if re.search(_CAUSE, x) and _is_lasting_claim(x)]}
-        else:
-            continue
-        yield from (Turn(role, entry.key, "\n".join(texts)) for role, texts in kinds.items() if texts)
-
-
-def _is_stated(sentence: str, is_reply: bool) -> bool:
-    """Whether the person lays something down: any answer in a discussion, or else a wish, a reason or a correction."""
-    if sentence.endswith("?") or re.match(_ASKING, sentence) or re.search(_PASSING_STATE, sentence):
-        return False
-    is_wish = re.search(r"(?i)\b(?:(?:i|we) (?:\w+ )?(?:want|need|use|like)|should|whenever|dont|not|only)", sentence)
-    return is_reply or bool(is_wish or re.search(_SETTLING, sentence))
-
-
-def _is_lasting_claim(sentence: str) -> bool:
-    is_idle = sentence.endswith("?") or re.search(_NARRATING, sentence) or re.search(_PASSING_STATE, sentence)
-    return not is_idle and len(sentence.split()) > 3 and not sentence.endswith(":")  # what that led to is gone
-
-
-def _settling(sentences: Sequence[str]) -> list[str]:
-    return [text for text in sentences if re.search(_SETTLING, text)]
-
-
-def _sentences(markdown: str) -> Iterator[str]:
-    """Prose without code blocks, tables and marks. A finding that goes on in a list is one sentence with it."""
-    lines = [line.strip() for line in "\n".join(markdown.replace("’", "'").split("```")[::2]).split("\n")]
-    paragraphs: list[str] = []
-    points = MAX_POINTS
-    for line in lines:
-        if not line or line.startswith(("|", "#", "{", "::", "---", "[code]")):
-            continue
-        point = re.match(r"(?:[-*•+]|\d\d?[.)]) +", line)
-        text = re.sub(r"\[([^\]\n]{1,200})\]\([^)\s]{1,400}\)|\*\*", r"\1", line[point.end() if point else 0 :])
-        if point and points < MAX_POINTS and len(paragraphs[-1]) + len(text) < MAX_SENTENCE_CHARS:
-            paragraphs[-1] += f"{'' if paragraphs[-1].endswith(':') else ';'} {text.rstrip('.;,')}"
-            points += 1
-        else:
-            paragraphs.append(text)
-            points = 0 if text.endswith(":") and re.search(_SETTLING, text) else MAX_POINTS
-    for sentence in chain.from_iterable(map(sentences_in, paragraphs)):
-        text = re.sub(_FILLING, "", sentence)
-        parts = re.split(r"(?<=[;:]) ", text) if len(text) > MAX_SENTENCE_CHARS else [text]
-        yield from (part for part in parts if 0 < len(part) <= MAX_SENTENCE_CHARS)
-
-
-def _as_finding(turns: Sequence[Turn], key: str, date: str, session: str | None) -> Iterator[Hit]:
-    if any(turn.role in _GIVEN for turn in turns):
-        yield Hit(f"journal:{key}", "journal", clip(one_line(turns[0].text), 80), "", date, session, turns=list(turns))
-
-
-def commit_findings(path: str) -> Iterator[Hit]:
-    """The commits that explain themselves, without their lists of changes. A squashed one is each of its parts."""
-    for entry, _ in read_journal(path):
-        for part in re.split(r"\n\n\* (?=[^\n]*(?:\n\n|$))", entry.text):
-            subject, _, body = part.partition("\n")
-            kept: list[str] = []
-            for paragraph in map(one_line, re.split(r"\n\s*\n|\n(?=\s*[-*] )", body)):
-                said = [x for x in _sentences(paragraph) if not (re.search(_PASSING_STATE, x) or x.endswith(":"))]
-                is_prose = paragraph.endswith(".") and not paragraph.startswith(("- ", "* "))
-                kept += said if is_prose or _settling(said) else []
-            if kept or re.search(_SETTLING, subject):
-                yield Hit(f"commit:{entry.key}", "commit", subject, "\n".join(unique(kept)), entry.at, entry.key)
-
-
-class Excerpt(Record):
-    """The few sentences of a finding that bear on a prompt. A `rarity` is a sum over the terms shared with that."""
-
-    text: str
-    shared: Sequence[str]  # the terms of the prompt's subject that it holds
-    rarity: float
-    densest: float  # the rarity of its one best sentence
-    explains: bool  # it gives a reason, a rule or the person's wish
-    names_cause: bool  # in a sentence about the prompt's subject
-    is_brief_discussion: bool  # and so about one thing
-
-
-def excerpt_of(hit: Hit, rarities: Mapping[str, float], size: int) -> Excerpt:
-    """The sentences nearest to a prompt's terms. A discussion or a commit that is surely its matter gets more room."""
-    turns = hit.turns or [Turn("agent", "", hit.text)]
-    said = [Turn(role, key, line) for role, key, text in turns for line in text.split("\n")]
-    found = [rarities.keys() & terms(sentence.text) for sentence in said]
-    weights = [sum(rarities[term] for term in shared) for shared in found]
-    is_whole = (is_discussion(hit) or not hit.turns) and sum(rarities.values()) >= STRIKING
-    opening = "" if hit.turns else _with_stop(hit.title)
-    room = (size if is_whole else min(size, BRIEF_EXCERPT)) - len(opening.encode())
-    chosen = []
-    for place in _by_worth(said, weights, is_whole):
-        needed = len(said[place].text.encode()) + (len(_SPEAKING["asked"]) if hit.turns else 0) + 3
-        if needed <= room:
-            room -= needed
-            chosen.append(place)
-    chosen.sort()
-    parts = [opening]
-    for role, group in groupby((said[place] for place in chosen), lambda turn: turn.role.replace("outcome", "agent")):
-        parts += [_SPEAKING[role] if hit.turns else "", *(_with_stop(turn.text) for turn in group if turn.text)]
-    named = rarities.keys() & terms(opening)
-    shared = named.union(*(found[place] for place in chosen))
-    densest = max([sum(rarities[term] for term in named), *(weights[place] for place in chosen)])
-    text = joined(" ", *parts)
-    return Excerpt(
-        text,
-        sorted(shared),
-        rarity=sum(rarities[term] for term in shared),
-        densest=densest,
-        explains=any(said[place].role in ("person", "outcome") for place in chosen) or bool(re.search(_SETTLING, text)),
-        names_cause=any(len(found[place]) > 1 and re.search(_CAUSE, said[place].text) for place in chosen),
-        is_brief_discussion=is_discussion(hit) and sum(len(turn.text) for turn in turns) < MATTER_CHARS / 2,
-    )
-
-
-def _by_worth(said: Sequence[Turn], weights: Sequence[float], is_whole: bool) -> list[int]:
-    """The places of the sentences that may be given, the best first: near the prompt, causes, and what came last."""
-    most = max([1.0, *weights])
-    touching = [place for place, weight in enumerate(weights) if weight >= most / 2]
-    last_outcome = next((turn.key for turn in reversed(said) if turn.role == "outcome"), None)
-    worth = {}
-    for place, (role, key, text) in enumerate(said):
-        is_near = weights[place] >= most / 3 or any(0 < place - other <= REACH for other in touching)
-        if role in _GIVEN and (is_near or is_whole):
-            lateness = place / len(said) if key else 0  # a commit has no keys, and says first what matters most
-            worth[place] = weights[place] / most + lateness + bool(re.search(_CAUSE, text)) / 2
-            worth[place] += 2 * (is_whole and key == last_outcome)
-    best = sorted(worth, key=worth.__getitem__, reverse=True)
-    asked = [place for place in touching if said[place].role == "asked" and len(said[place].text) < MAX_ASKED_CHARS]
-    topic = sorted((place for place in asked if best and place < best[0]), key=weights.__getitem__)[-1:]
-    return [*best[:1], *topic, *best[1:]]
-
-
-def is_discussion(hit: Hit) -> bool:
-    """Whether the person answered the agent, and it came to an outcome before any work was done."""
-    roles = [turn.role for turn in hit.turns]
-    return "outcome" in roles and "person" in roles[1:]
-
-
-def outcome_of(hit: Hit) -> str:
-    """The words with which a finding ends, and which an amendment to it will share."""
-    return "\n".join([turn.text for turn in hit.turns if turn.role in _GIVEN][-2:]) or f"{hit.title}\n{hit.text}"
-
-
-def is_echo(hit: Hit, excerpt: Excerpt, query: str) -> bool:
-    """Whether a finding only gives a prompt back: it names that commit, was sent before, or is all that it says."""
-    if not hit.turns and (str(hit.ref)[:7] in query or hit.title in query):
-        return True
-    prompts = [turn.text for turn in hit.turns if turn.role in ("asked", "person")]
-    if any(similarity(query, text) >= SAME_PROMPT for text in prompts) and not excerpt.names_cause:
-        return True
-    known = " ".join([query, *_SPEAKING.values(), *(turn.text for turn in hit.turns if turn.role == "asked")])
-    return len(subject_of(excerpt.text) - subject_of(known)) < MIN_NEWS
-
-
-def _with_stop(sentence: str) -> str:
-    return sentence if sentence.endswith(tuple(".!?。")) else f"{sentence.rstrip(':;,')}."
 
 
 # ══ Ranking ═══════════════════════════════════════════════════════════════════════════════════════════════════════════
@@ -10180,13 +10210,13 @@ _LAUNCHER = """\
 {places}
 [ -f "$pack/memory.py" ] || {{ echo "memory: $pack/memory.py is gone; install again" >&2; exit 1; }}
 # A hook lives for milliseconds, much of which would go to site packages, collecting garbage and a polite shutdown.
-# Before 3.12, datetime.py also defines everything in Python, only to replace it with the module in C.
+# It needs only the modules in C behind datetime and sqlite3, and not the Python that is wrapped round them.
 hook='import gc, sys; gc.disable(); sys.path[:0] = [sys.argv.pop(1)]
 try:
     from {short_cut} import has_nothing_to_say
     if has_nothing_to_say(sys.argv[2]): sys.modules["os"]._exit(0)
 except (ImportError, IndexError, SyntaxError): pass
-if sys.implementation.name == "cpython": sys.modules["datetime"] = __import__("_datetime")
+if sys.implementation.name == "cpython": sys.modules.update((x, __import__("_" + x)) for x in ("datetime", "sqlite3"))
 import memory; memory.os._exit(memory.main())'
 for python in {pythons}; do
     command -v "$python" >/dev/null || continue
@@ -10579,7 +10609,7 @@ def purged_paths() -> list[str]:
 _LOGGED_OUT = r"(?i)log.?in|logged|401|credential|unauthori[sz]ed"
 
 
-class Finding(Record):
+class Diagnosis(Record):
     """One line of `doctor`. A fault has a fix that can be pasted."""
 
     check: str
@@ -10588,14 +10618,14 @@ class Finding(Record):
     fix: str = ""
 
 
-def diagnose() -> Iterator[Finding]:
+def diagnose() -> Iterator[Diagnosis]:
     basics = [
         _diagnose_sqlite(),
         _diagnose_file("settings", "config.json", _check_settings),
         _diagnose_file("projects", "projects.json", lambda: plural(len(all_projects()), "project")),
         _diagnose_file("guards", "guards.json", lambda: plural(len(read_guards()), "guard")),
     ]
-    if faults := [finding for finding in basics if not finding.ok]:  # every later check needs these
+    if faults := [diagnosis for diagnosis in basics if not diagnosis.ok]:  # every later check needs these
         yield from faults
         return
     project = find_project()
@@ -10605,28 +10635,30 @@ def diagnose() -> Iterator[Finding]:
     yield from _diagnose_transcripts()
     yield from _diagnose_model()
     yield _diagnose_log()
-    yield Finding("semantic", True, semantic_status())
+    yield Diagnosis("semantic", True, semantic_status())
 
 
 def _edit_command(path: str) -> str:
     return f"${{EDITOR:-vi}} {shlex.quote(path)}"
 
 
-def _diagnose_sqlite() -> Finding:
+def _diagnose_sqlite() -> Diagnosis:
     try:
         sqlite3.connect(":memory:").execute("CREATE VIRTUAL TABLE probe USING fts5 (text)")
     except sqlite3.Error:
         fix = f"uv run --no-project --managed-python --python 3.13 {shlex.quote(os.path.realpath(__file__))} install"
-        return Finding("sqlite", False, "this Python's SQLite has no FTS5", fix)
-    return Finding("sqlite", True, f"SQLite {sqlite3.sqlite_version} with FTS5, Python {sys.version.split()[0]}")
+        return Diagnosis("sqlite", False, "this Python's SQLite has no FTS5", fix)
+    return Diagnosis("sqlite", True, f"SQLite {sqlite3.sqlite_version} with FTS5, Python {sys.version.split()[0]}")
 
 
-def _diagnose_file(check: str, name: str, read: Callable[[], str]) -> Finding:
+def _diagnose_file(check: str, name: str, read: Callable[[], str]) -> Diagnosis:
     try:
-        return Finding(check, True, read())
+        return Diagnosis(check, True, read())
     except Refusal as error:
         variable = re.match(r"MEMORY_\w+", str(error))
-        return Finding(check, False, describe(error), f"unset {variable[0]}" if variable else _edit_command(home(name)))
+        return Diagnosis(
+            check, False, describe(error), f"unset {variable[0]}" if variable else _edit_command(home(name))
+        )
 
 
 def _check_settings() -> str:
@@ -10635,7 +10667,7 @@ def _check_settings() -> str:
     return home()
 
 
-def _diagnose_store(project: Project) -> list[Finding]:
+def _diagnose_store(project: Project) -> list[Diagnosis]:
     damage = "ok"
     try:
         if os.path.exists(home("cache", "index.db")):
@@ -10646,60 +10678,60 @@ def _diagnose_store(project: Project) -> list[Finding]:
         damage = str(error)
     if damage != "ok":
         detail = f"damaged ({clip(damage, 80)}); the lessons are safe"
-        return [Finding("index", False, detail, f"{launcher()} reindex")]
+        return [Diagnosis("index", False, detail, f"{launcher()} reindex")]
     shelves = lesson_shelves(project)
     problems = Index().problems(shelves)
     for path in (path for shelf in shelves for path in list_folder(shelf.path)):
         if os.path.isdir(path) or path.lower().endswith((".txt", ".markdown")):
             problems[path] = "only .md files directly in the folder are lessons"
-    faults = [Finding("lessons", False, f"{path}: {why}", _edit_command(path)) for path, why in problems.items()]
-    return [Finding("index", True, "sound"), *(faults or [Finding("lessons", True, "every file reads")])]
+    faults = [Diagnosis("lessons", False, f"{path}: {why}", _edit_command(path)) for path, why in problems.items()]
+    return [Diagnosis("index", True, "sound"), *(faults or [Diagnosis("lessons", True, "every file reads")])]
 
 
-def _diagnose_hosts(project: Project) -> Iterator[Finding]:
+def _diagnose_hosts(project: Project) -> Iterator[Diagnosis]:
     install = shlex.join([sys.executable, os.path.realpath(__file__), "install"])  # the launcher may be what is broken
     setups = {install: Setup(), f"{install} --project": VendoredSetup(project.root)}
     fired = {str(row.get("host")): row["at"] for row in read_ledger(now(time.time() - 60 * DAY), ["hook"])}
     if not any(setup.hosts for setup in setups.values()):
         detail = "they fire, with no install of ours" if fired else "no host is set up"
-        yield Finding("hooks", bool(fired), detail, f"{launcher()} install")
+        yield Diagnosis("hooks", bool(fired), detail, f"{launcher()} install")
     for again, setup in setups.items():
         for needed in filter(None, (setup.launcher, os.path.join(setup.pack, "memory.py"), setup.python)):
             if setup.hosts and not os.path.exists(needed):
-                yield Finding("launcher", False, f"the hooks need {needed}, which has moved or gone", again)
+                yield Diagnosis("launcher", False, f"the hooks need {needed}, which has moved or gone", again)
         for name, wired in setup.hosts.items():
             if HOSTS[name].is_present() or name in installed_hosts():  # a vendored pack is wired for every host
                 yield from (_diagnose_hooks(HOSTS[name], at.hooks, setup, fired.get(name, ""), again) for at in wired)
 
 
-def _diagnose_hooks(host: Host, path: str, setup: Setup, fired: str, again: str) -> Finding:
+def _diagnose_hooks(host: Host, path: str, setup: Setup, fired: str, again: str) -> Diagnosis:
     try:
         wired = host.wiring(path, setup.hook_command(host))
     except Refusal as error:
-        return Finding(host.name, False, describe(error), _edit_command(path))
+        return Diagnosis(host.name, False, describe(error), _edit_command(path))
     if wired.encoding != json.detect_encoding(wired.data or b""):
-        return Finding(host.name, False, f"{path} has a BOM or is in UTF-16, so {host.title} cannot read it", again)
+        return Diagnosis(host.name, False, f"{path} has a BOM or is in UTF-16, so {host.title} cannot read it", again)
     if wired.is_edited:
-        return Finding(host.name, False, f"{path} lacks some of our hooks", again)
+        return Diagnosis(host.name, False, f"{path} lacks some of our hooks", again)
     if host.are_hooks_off(path):
-        return Finding(host.name, False, f"{path} switches all hooks off", _edit_command(path))
+        return Diagnosis(host.name, False, f"{path} switches all hooks off", _edit_command(path))
     if not fired:
         fix = f"{host.name}  # {joined(', then ', host.approval, 'send a prompt')}"
-        return Finding(host.name, False, "its hooks have never fired, or not for 60 days", fix)
-    return Finding(host.name, True, f"its hooks last fired {fired}")
+        return Diagnosis(host.name, False, "its hooks have never fired, or not for 60 days", fix)
+    return Diagnosis(host.name, True, f"its hooks last fired {fired}")
 
 
-def _diagnose_transcripts() -> list[Finding]:
+def _diagnose_transcripts() -> list[Diagnosis]:
     bookmarks = [bookmark for bookmark in Bookmark.all() if os.path.exists(bookmark.transcript)]
     faults = []
     for bookmark in [bookmark for bookmark in bookmarks if bookmark.problem][:5]:
         fix = f"{launcher()} distill {shlex.quote(bookmark.transcript)}  # once unpacked, or after an upgrade"
-        faults.append(Finding("transcripts", False, bookmark.problem, fix))
+        faults.append(Diagnosis("transcripts", False, bookmark.problem, fix))
     detail = "every one that was met reads"
     if damaged := [bookmark for bookmark in bookmarks if bookmark.session.skipped]:
         lines = plural(sum(bookmark.session.skipped for bookmark in damaged), "line")
         detail += f", but for {lines}, such as in {damaged[0].transcript}"
-    return faults or [Finding("transcripts", True, detail)]
+    return faults or [Diagnosis("transcripts", True, detail)]
 
 
 def _model_origins() -> dict[str, Session]:
@@ -10708,9 +10740,9 @@ def _model_origins() -> dict[str, Session]:
     return {model_target(session): session for session in sessions if model_ready(session)}
 
 
-def _diagnose_model() -> list[Finding]:
+def _diagnose_model() -> list[Diagnosis]:
     if not setting("distill.enabled"):
-        return [Finding("model", True, "switched off")]
+        return [Diagnosis("model", True, "switched off")]
     targets = _model_origins()
     queued = len(queued_jobs())
     faults = []
@@ -10719,41 +10751,41 @@ def _diagnose_model() -> list[Finding]:
             is_logged_out = target in HOSTS and re.search(_LOGGED_OUT, health.error)
             fix = HOSTS[target].login if is_logged_out else f"{launcher()} doctor --model"
             detail = f"{target} is failing ({health.failures} in a row): {health.error}"
-            faults.append(Finding("model", False, detail, fix))
+            faults.append(Diagnosis("model", False, detail, fix))
     if queued and not targets:
         fix = f"{launcher()} config distill.enabled false  # or put the host on the PATH"
-        faults.append(Finding("model", False, "sessions are queued, and no host's command is on the PATH", fix))
-    return faults or [Finding("model", True, f"sessions queued: {queued}")]
+        faults.append(Diagnosis("model", False, "sessions are queued, and no host's command is on the PATH", fix))
+    return faults or [Diagnosis("model", True, f"sessions queued: {queued}")]
 
 
-def _diagnose_log() -> Finding:
+def _diagnose_log() -> Diagnosis:
     path = home("errors.log")
     since = now(time.time() - 7 * DAY)
     if recent := [line for line in read_optional(path).split("\n") if line >= since]:
-        return Finding("log", True, f"{plural(len(recent), 'error')} this week, in {path}; the last: {recent[-1]}")
-    return Finding("log", True, "no errors this week")
+        return Diagnosis("log", True, f"{plural(len(recent), 'error')} this week, in {path}; the last: {recent[-1]}")
+    return Diagnosis("log", True, "no errors this week")
 
 
-def try_models() -> Iterator[Finding]:
+def try_models() -> Iterator[Diagnosis]:
     """One real, small call through each way to a model."""
     origins = _model_origins()
     config = f"{launcher()} config"
     if not origins:
         fix = "distill.command PROGRAM" if setting("distill.enabled") else "distill.enabled true"
-        yield Finding("model call", False, "no model can be reached", f"{config} {fix}")
+        yield Diagnosis("model call", False, "no model can be reached", f"{config} {fix}")
     for target, origin in origins.items():
         try:
             ask_model("doctor", DISTILL_INSTRUCTIONS, "Session:\n[person] Hello.", DISTILL_SCHEMA, origin)
-            yield Finding("model call", True, f"{target} answers")
+            yield Diagnosis("model call", True, f"{target} answers")
         except Failure as error:
             fix = f"{config} distill.enabled false  # if it cannot be mended"
-            yield Finding("model call", False, describe(error), fix)
+            yield Diagnosis("model call", False, describe(error), fix)
 
 
 # ══ Verify ════════════════════════════════════════════════════════════════════════════════════════════════════════════
 
 
-def verify() -> list[Finding]:
+def verify() -> list[Diagnosis]:
     """Run VERIFY.md against a copy of the pack, each assertion in a scratch home. Anything unclear is a failure."""
     files = checked_pack()
     if "VERIFY.md" not in files:
@@ -10762,15 +10794,15 @@ def verify() -> list[Finding]:
     declared = re.search(r"(\d{1,9}) assertions", introduction)
     if not assertions or not declared or int(declared[1]) != len(assertions):
         raise Failure(f"VERIFY.md has {len(assertions)} assertions, which is none or not the number that it declares")
-    findings = [Finding("The pack matches SHA256SUMS", True, "")]
+    diagnoses = [Diagnosis("The pack matches SHA256SUMS", True, "")]
     with tempfile.TemporaryDirectory() as scratch:
         pack = os.path.join(scratch, "pack")  # where its bytecode can be cached, which makes each step quick
         for name, data in files.items():
             write_file(os.path.join(pack, name), data, durable=False)
         for number, assertion in enumerate(assertions):
             fault = _run_assertion(assertion, pack, os.path.join(os.path.realpath(scratch), f"home-{number}"))
-            findings.append(Finding(assertion.partition("\n")[0], not fault, fault))
-    return findings
+            diagnoses.append(Diagnosis(assertion.partition("\n")[0], not fault, fault))
+    return diagnoses
 
 
 def _run_assertion(section: str, pack: str, folder: str) -> str:
@@ -12238,25 +12270,25 @@ def _reindex(args: argparse.Namespace) -> Report:
 def _doctor(args: argparse.Namespace) -> Report:
     """Check the memory's health, and give a fix for each fault."""
     called = list(try_models()) if args.model else []
-    return _findings_report([*diagnose(), *called])
+    return _diagnoses_report([*diagnose(), *called])
 
 
 @command("verify")
 def _verify(args: argparse.Namespace) -> Report:
     """Run the assertions of VERIFY.md in a scratch home."""
-    return _findings_report(verify())
+    return _diagnoses_report(verify())
 
 
-def _findings_report(findings: Sequence[Finding]) -> Report:
-    shown = [finding.but(fix="") if finding.ok else finding for finding in findings]
+def _diagnoses_report(diagnoses: Sequence[Diagnosis]) -> Report:
+    shown = [diagnosis.but(fix="") if diagnosis.ok else diagnosis for diagnosis in diagnoses]
     lines = []
-    for finding in shown:
-        lines.append(("ok    " if finding.ok else "FAIL  ") + joined(": ", finding.check, finding.detail))
-        if finding.fix:
-            lines.append(f"      fix: {finding.fix}")
-    faults = sum(not finding.ok for finding in findings)
-    text = "\n".join([*lines, f"{len(findings) - faults} passed, {faults} failed"])
-    return Report({"ok": not faults, "checks": [finding.fields() for finding in shown]}, text, 1 if faults else 0)
+    for diagnosis in shown:
+        lines.append(("ok    " if diagnosis.ok else "FAIL  ") + joined(": ", diagnosis.check, diagnosis.detail))
+        if diagnosis.fix:
+            lines.append(f"      fix: {diagnosis.fix}")
+    faults = sum(not diagnosis.ok for diagnosis in diagnoses)
+    text = "\n".join([*lines, f"{len(diagnoses) - faults} passed, {faults} failed"])
+    return Report({"ok": not faults, "checks": [diagnosis.fields() for diagnosis in shown]}, text, 1 if faults else 0)
 
 
 @command("hook", option("host", "the host whose event it is", choices=HOSTS))
@@ -13083,7 +13115,7 @@ def _without_heredocs(line: str) -> str:
 
 def programs_of(line: str) -> tuple[str, ...]:
     """The wrappers in a shell line, and then the programs that it runs."""
-    wrappers = [word for word in bare_words(line[:MAX_SHELL_LINE]) if word in _WRAPPERS]
+    wrappers = [word for word in _tokens(line[:MAX_SHELL_LINE]) if word in _WRAPPERS]
     return unique([*wrappers, *(words[0] for words in shell_commands(line))])
 
 

@@ -58,13 +58,14 @@ def parts():
 # What each part may use besides itself and Groundwork: whole parts, or single sections of others.
 MAY_USE = {
     "The loop": "Recall, Capture, Learning, Hosts, Search, Upkeep",
-    "Recall": "Lessons, Hooks, Capture, Walls, Errors, Store, Lesson files, Hosts, Search, Progress events, Recorder",
+    "Recall": "Lessons, Hooks, Capture, Walls, Errors, Store, Stances, Lesson files, Hosts, Search, Progress events, "
+    "Recorder",
     "Capture": "Lessons, Frame, Errors, Hosts",
     "Learning": "Lessons, Context, Capture, Hosts, Search",
     "Hosts": "Hooks, Transcripts, Model, Host files",
     "Search": "Lessons, Recall, Capture, Walls, Errors, Store, Lesson files",
     "Upkeep": "Lessons, Taking in, Context, Guards, Capture, Learning, Search",
-    "Install": "Guards, Capture, Learning, Hosts, Search",
+    "Install": "Short cut, Guards, Capture, Learning, Hosts, Search",
     "Commands": "The loop, Recall, Capture, Learning, Hosts, Search, Upkeep, Install",
     "Groundwork": "Hosts, Main",  # the choices of one setting, and the file's last line
 }
@@ -89,7 +90,7 @@ def test_the_gate_reads_nothing_but_its_facts():
     statements = dict(sections())
     others = {name for title in statements.keys() - {"Gate"} for node in statements[title] for name in defined(node)}
     names = {name for node in statements["Gate"] for name in used(node)}
-    assert names & {*others, "os", "time", "open"} == {"Hit", "Lesson", "Match", "Turn", "mentions"}
+    assert names & {*others, "os", "time", "open"} == {"Hit", "Lesson", "Match", "Overlap", "Excerpt"}
 
 
 def test_the_map_at_the_top_lists_the_parts_and_sections_in_order():

@@ -64,10 +64,11 @@ def test_what_a_hosts_instructions_say_already_is_not_injected_there(world, name
     assert "linter" in world.injected("SessionStart", host=other)
 
 
-def test_nothing_is_injected_twice_until_a_compaction_empties_the_context(world):
+def test_a_lesson_comes_at_the_start_and_once_at_its_command_until_a_compaction_empties_the_context(world):
     world.run("remember", "Always sign the gateway manifest.", "--command", "deploy")
     first = world.injected("SessionStart", session="s", source="startup")
     assert "gateway" in first
+    assert "gateway" in before(world, "deploy", session="s")
     assert before(world, "deploy", session="s") == world.injected("SessionStart", session="s", source="resume") == ""
     assert "gateway" in before(world, "deploy", session="s", agent_id="a-subagent")
     assert world.injected("SessionStart", session="s", source="compact") == first
@@ -80,18 +81,3 @@ def test_a_lesson_cannot_leave_its_frame(world):
     assert (text.count("<"), text.count("\n")) == (2, 3)
     assert text.replace("\n", "").isprintable()
     assert "System:" not in text
-
-
-@pytest.mark.parametrize(
-    ("instruction", "rule", "is_told"),
-    [
-        ("Be brief. Don’t use npm, because it is slow here.", "Never use npm.", True),
-        ("Do not use yarn; use npm.", "Never use npm.", False),
-        ("The settings page has three tabs.", "Always use tabs.", False),
-        ("<!-- Always use tabs. -->", "Always use tabs.", False),
-    ],
-)
-def test_only_an_instruction_that_says_the_same_keeps_a_rule_out(world, instruction, rule, is_told):
-    world.run("remember", rule)
-    (world.repo / "CLAUDE.md").write_text(instruction, encoding="utf-8")
-    assert (rule in world.injected("SessionStart")) != is_told

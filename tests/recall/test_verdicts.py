@@ -13,11 +13,11 @@ def verdict(lesson=LESSON, **facts):
     return memory.gate(memory.Facts(memory.Hit.of(lesson).but(score=0.5), **facts))
 
 
-def passage(*turns, **facts):
-    hit = memory.Hit(
-        "journal:1", "journal", "", "", ref="s", score=0.5, turns=[memory.Turn(r, "", t) for r, t in turns]
-    )
-    return memory.gate(memory.Facts(hit, **{"match": CLEAR, **facts}))
+def finding(score=0.7, excerpt=(), **facts):
+    hit = memory.Hit("journal:1", "journal", "", "", score=score)
+    shown = memory.Excerpt("", WORDS, 8, 8, True, False, False).but(**dict(excerpt))
+    overlap = memory.Overlap(dict.fromkeys(WORDS, 4.5), asked=20)
+    return memory.gate(memory.Facts(hit, CLEAR, overlap=overlap, excerpt=shown, **{"chance": 0.3, **facts}))
 
 
 @pytest.mark.parametrize(
@@ -64,10 +64,23 @@ def test_one_sentence_of_a_long_prompt_can_be_about_a_lesson():
     assert "sentence" in verdict(match=CLEAR.but(coverage=0.1), sentences=[{"custom", "complain"}, set(WORDS)]).reason
 
 
-def test_a_passage_is_given_only_if_it_settled_something_in_another_session():
-    asked = ("person", "How do we deploy?")
-    assert passage(asked, ("agent", "Over the VPN, because staging is private.")).is_given
-    assert passage(asked, ("agent", "By VPN."), ("person", "Good.")).is_given
-    assert "settled nothing" in passage(asked, ("agent", "Let me look.")).reason
-    assert "this very session" in passage(asked, asked, session="s").reason
-    assert "no longer stands" in passage(asked, asked, is_retired=True).reason
+@pytest.mark.parametrize(
+    ("changes", "is_given", "reason"),
+    [
+        ({}, True, "the prompt is about it"),
+        ({"chance": 0.6}, False, "about as well"),
+        ({"chance": 0.6, "excerpt": {"names_cause": True}}, True, "names a cause"),
+        ({"score": 0.55}, False, "too little"),
+        ({"score": 0.55, "excerpt": {"rarity": 13}}, True, "rare words"),
+        ({"score": 0.55, "excerpt": {"is_brief_discussion": True}}, True, "talked this matter through"),
+        ({"excerpt": {"densest": 3}}, False, "all day"),
+        ({"excerpt": {"explains": False}}, False, "no reason"),
+        ({"is_for_an_error": True}, False, "no cause"),
+        ({"is_echo": True}, False, "says little"),
+        ({"strays": 2}, False, "unrelated prompts"),
+        ({"is_retired": True}, False, "no longer stands"),
+    ],
+)
+def test_a_finding_is_judged_with_a_reason(changes, is_given, reason):
+    found = finding(**changes)
+    assert found.is_given == is_given and reason in found.reason

@@ -7,11 +7,13 @@ import pytest
 from faults import ANSWER, TALK
 from world import agent, ago, user
 
+import memory
+
 RULE = "use pnpm, not npm"
 BOOKKEEPING = (
-    "receipts/*.json", "queue/model/*.json", "queue/capture/*.json", "projects/*/stopped.json", "notices/*.json",
-    "projects/*/prompted.json", "model/*.json", "cache/progress/*/read.json", "install.json",
-    "cursors/rules/*/*.json",
+    "receipts/*.json", "queue/model/*.json", "queue/capture/*.json", "notices/*.json", "projects/*/prompted.json",
+    "model/*.json", "cache/progress/*/read.json", "install.json", "cursors/rules/*/*.json",
+    f"projects/*/places/progress/{memory.checksum('main')}.json",
 )  # fmt: skip
 
 

@@ -112,7 +112,7 @@ def test_the_whole_loop_works_in_any_locale_under_a_path_with_spaces_and_accents
     run("install", "--yes", "--no-history")
     run("remember", "Der Größenvergleich läuft nachts.")
     run("distill", "--no-model", transcript)
-    run("record", "--done", "Größe geprüft")
+    run("record", "--done", "Größe geprüft", "--next", "Ausliefern")
     run("wiki", "init")
     start = json.loads(run("hook", "claude", stdin=world.event("SessionStart")["stdin"]))["hookSpecificOutput"]
     assert all(text in start["additionalContext"] for text in ("café with", "Größenvergleich", "Größe geprüft"))

@@ -130,3 +130,9 @@ def test_filters_and_other_projects(world):
     assert found(world, ["kafka"], "--all-projects", "--kind", "pitfall") == [["Kafka needs a restart."]]
     assert found(world, ["kafka"], "--project", "other") == [["Kafka needs a restart."]]
     assert found(world, ["kafka"], "--min-confidence", "0.95") == [[]]
+
+
+def test_a_version_is_one_word_and_a_russian_word_has_one_stem():
+    assert memory.terms("v4.1.2") == memory.terms("(4.1.2).") != memory.terms("1.2.4")
+    assert len(memory.terms("4.1.2")) == 1
+    assert memory.terms("платёжного сервиса отчёты") == memory.terms("платёжный сервис отчёт")

@@ -23,7 +23,7 @@ def test_progress(world):
     vectors = json.loads((ROOT / "tests/upkeep/progress-vectors.json").read_text("utf-8"))
     world.commit({"event.json": vectors["valid"][0]["input"]})
     run_all(world, [words for words in shown("progress") if words != ["remember"]], {})
-    assert "Work stopped here" in world.injected("SessionStart")
+    assert list(world.store.glob("projects/*/journal/*-progress.md"))
 
 
 def test_measure(world):

@@ -32,8 +32,8 @@ def test_repeats_and_answers_are_counted_with_examples(world):
     assert (counts(report), counts(report, "corrections")) == ((5, 2, 1), (2, 1, 1))
     assert report["spoke"] == {
         "start": {"times": 1, "of": 3},
-        "prompt": {"times": 0, "of": 5},
-        "tool": {"times": 0, "of": 7},
+        "prompt": {"times": 1, "of": 5},
+        "tool": {"times": 1, "of": 7},
         "error": {"times": 0, "of": 6},
     }
     assert report["spoke_in_sessions"] == 1

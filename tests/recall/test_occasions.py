@@ -1,0 +1,72 @@
+"""A lesson comes when it is called for, once more after the start block, and as it was written."""
+
+import pytest
+from world import ago, user
+
+RULE = "Open PRs as drafts."
+CALLS = {
+    "prompt": ("UserPromptSubmit", {"prompt": "Looks good. Create a pull request, please."}),
+    "command": ("PreToolUse", {"tool_name": "Bash", "tool_input": {"command": "git push && gh pr create --fill"}}),
+}
+
+
+@pytest.mark.parametrize("first", CALLS)
+def test_a_rule_from_the_start_block_comes_once_more_at_its_occasion(world, first):
+    world.run("remember", RULE)
+    assert RULE in world.injected("SessionStart", session="s")
+    assert world.injected("UserPromptSubmit", session="s", prompt="There is a comment on the logo in that PR.") == ""
+    event, fields = CALLS[first]
+    assert RULE in world.injected(event, session="s", **fields)
+    assert [world.injected(event, session="s", **fields) for event, fields in CALLS.values()] == ["", ""]
+
+
+def test_a_lesson_that_lists_a_command_comes_when_the_person_asks_for_that_step(world):
+    world.run("remember", "Add a changeset first.", "--command", "git commit")
+    assert "changeset" in world.injected("UserPromptSubmit", prompt="great, commit and push")
+    assert world.injected("UserPromptSubmit", prompt="which commit broke it?") == ""
+
+
+def test_a_successor_is_recalled_where_the_lesson_that_it_replaces_was(world):
+    error = "fatal: the release gateway closed the tunnel"
+    old = world.json("remember", "Use the quarry VPN.", "--command", "make deploy", "--file", "a.py", "--error", error)
+    new = world.json("remember", "Use the heron VPN.", "--command", "make ship", "--supersedes", old["id"])
+    assert (new["commands"], new["files"], new["errors"]) == (["make ship"], ["a.py"], [error])
+    assert "heron" in world.injected("PostToolUseFailure", error=error)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "path", "fires"),
+    [
+        ("./src/tax.py", "src/tax.py", True),
+        ("src\\tax.py", "src/tax.py", True),
+        ("**/test.py", "test.py", True),
+        ("**/test.py", "a/b/test.py", True),
+        ("**/test.py", "a/latest.py", False),
+    ],
+)
+def test_a_path_triggers_as_people_type_it(world, pattern, path, fires):
+    (world.repo / ".memory/lessons").mkdir(parents=True)
+    (world.repo / ".memory/lessons/rates.md").write_text(f"---\nfiles: '{pattern}'\n---\nRates are in cents.\n")
+    edit = {"tool_name": "Edit", "tool_input": {"file_path": str(world.repo / path)}}
+    assert ("cents" in world.injected("PreToolUse", **edit)) == fires
+
+
+@pytest.mark.parametrize(
+    "code",
+    ["Result<Vec<User>, Error>", "psql < /srv/a.sql", "#include <memory>", "<div></div>", "<User />", "cat <<EOF"],
+)
+def test_code_arrives_as_written(world, code):
+    world.run("remember", f"Always write `{code}` here.")
+    assert code in world.injected("SessionStart")
+
+
+def test_a_fact_that_the_person_has_negated_is_no_longer_given(world):
+    world.learn(user("Remember that billing is deployed on Fridays."), start=ago(9))
+    world.learn(user("Remember that billing is no longer deployed on Fridays."))
+    text = world.injected("SessionStart")
+    assert "no longer deployed" in text and "is deployed" not in text
+
+
+def test_a_date_is_the_day_on_the_persons_calendar(world):
+    world.learn(user("Never push to main."), start="2026-03-02T03:00:00Z")
+    assert "2026-03-01" in world.run("recall", env={"TZ": "PST8"}).stdout
