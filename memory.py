@@ -1477,7 +1477,7 @@ MAX_SENTENCE_CHARS = 450  # a longer one is cut into its clauses, or else is dat
 MAX_MESSAGE_CHARS = 1500  # that are read of what the person says
 BRIEF_ANSWER = 700  # characters, up to which an answer in a discussion is all conclusion
 FOLLOWS_ON = 0.4  # of a message's subject, that the matter before it has when the message goes on with that
-REACH = 1  # sentences after one that touches a prompt's subject, that may still be about it
+REACH = 3  # sentences after one that touches a prompt's subject, among which its answer is looked for
 BRIEF_EXCERPT = 600  # bytes
 MAX_ASKED_CHARS = 200  # of the question that opens an excerpt
 SAME_PROMPT = 0.8  # of their terms, that an order shares with itself sent again, as in a fork
@@ -1720,9 +1720,11 @@ def _by_worth(said: Sequence[Turn], weights: Sequence[float], is_whole: bool) ->
     most = max([1.0, *weights])
     touching = [place for place, weight in enumerate(weights) if weight >= most / 2]
     last_outcome = next((turn.key for turn in reversed(said) if turn.role == "outcome"), None)
+    following = (range(place + 1, min(place + 1 + REACH, len(said))) for place in touching)
+    answers = {next((place for place in places if said[place].role in _GIVEN), None) for places in following}
     worth = {}
     for place, (role, key, text) in enumerate(said):
-        is_near = weights[place] >= most / 3 or any(0 < place - other <= REACH for other in touching)
+        is_near = weights[place] >= most / 3 or place in answers
         if role in _GIVEN and (is_near or is_whole):
             lateness = place / len(said) if key else 0  # a commit has no keys, and says first what matters most
             worth[place] = weights[place] / most + lateness + bool(re.search(_CAUSE, text)) / 2
@@ -1841,8 +1843,6 @@ def _objection(facts: Facts) -> str:
     if not lesson:
         if facts.strays >= MAX_STRAYS:
             return "it keeps winning for unrelated prompts"
-        if facts.is_echo:
-            return "it says little that the prompt does not"
         return "a lesson drawn from it no longer stands" if facts.is_retired else ""
     if lesson.state != "active":
         return f"it is {lesson.state}"
@@ -1902,7 +1902,9 @@ def _finding_verdict(facts: Facts, overlap: Overlap, excerpt: Excerpt) -> Verdic
     score = facts.hit.score
     stands_out = score >= LEAD * facts.chance
     if len(excerpt.shared) < 2 or excerpt.densest < TELLING:
-        return Verdict(False, "it shares only words that this project uses all day")
+        return Verdict(False, "what it settles shares only one word, or words that this project uses all day")
+    if facts.is_echo:
+        return Verdict(False, "it says little that the prompt does not")
     if facts.is_for_an_error and not excerpt.names_cause:
         return Verdict(False, "it names no cause for the error")
     if stands_out and excerpt.rarity >= SURE:
@@ -11276,6 +11278,7 @@ def _reasons(context: Context, prompt: str, given: Sequence[Hit]) -> Report:
     for known in unique([*hits, *context.verdicts]):
         weighed = context.verdicts.get(known)
         hit = hits.get(known) or context.verdicts[known].hit
+        hit = hit.but(text=hit.text or hit.title)
         reason = weighed.verdict.reason if weighed else "this is its moment"
         if known in hits and not (weighed and weighed.verdict.is_given) and prompt:
             reason = "it is on the same matter as another that is given" if not hit.lesson else "this is its occasion"
