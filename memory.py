@@ -723,7 +723,9 @@ def has_nothing_to_say(host: str) -> bool:
         wanted = watch["events"][event["hook_event_name"]]
         is_shell = event["tool_name"] in watch["shell_tools"]
         given = [event["tool_input"].get(key) for key in ("command", "cmd", "file_path", "notebook_path")]
-        call = plain(" ".join(map(str, filter(None, given if is_shell else [event["cwd"], *given]))))
+        if not is_shell:  # a path may be relative, or lead through a link
+            given.append(os.path.realpath(os.path.join(event["cwd"], given[2] or given[3] or "")))
+        call = plain(" ".join(map(str, filter(None, given))))
         output = plain(event.get("tool_response") if is_shell and wanted["output"] else "").lower()
         if any(word in output for word in wanted["output"]):
             return False
@@ -1097,7 +1099,8 @@ NEWS_SECONDS = 3600  # a session that went on this long after the last progress 
 MIN_CLOSING_CHARS = 20  # "Done." tells the next session nothing
 CLOSING_BYTES = 260
 _LEFT_TO_DO = (
-    r"(?i)\b(?:still (?:to|needs?|fail\w*|missing)|left to|remains? to|remaining (?:work|steps?|tasks?)|next steps?"
+    r"(?i)(?<!nothing )(?<!no longer )(?<!not )(?<!no )"
+    r"\b(?:still (?:to|needs?|fail\w*|missing)|left to|remains? to|remaining (?:work|steps?|tasks?)|next steps?"
     r"|not (?:yet )?(?:done|finished|implemented)|blocked|unfinished)\b"
 )
 _MAIN_BRANCHES = ("main", "master", "develop", "trunk")
@@ -1208,23 +1211,24 @@ def _where_work_stopped(context: Context) -> Iterator[Hit]:
     last = last_marked(context.project, "session")
     if not last or last.key == context.session:
         return
-    if stopped and seconds(last.at) <= seconds(stopped.at) + NEWS_SECONDS:
-        return
     journal = Journal(context.project.key, os.path.basename(last.text), Session())
     entries = journal.entries_before(file_size(journal.path), EARLIER_BYTES)
     edits = [entry for entry in entries if entry.role == "edit" and not entry.exit]
     answers = [entry for entry in entries if entry.role == "agent" and len(entry.text) > MIN_CLOSING_CHARS]
-    if not edits or not answers or _is_finished(entries[entries.index(edits[-1]) :], context.project):
+    if not edits or not answers or (stopped and seconds(entries[-1].at) <= seconds(stopped.at) + NEWS_SECONDS):
+        return
+    edited = unique(name for edit in edits for name in edit.text.split("\n"))[-5:]
+    if _is_finished(entries[entries.index(edits[-1]) :], edited, context.project):
         return
     prompts = [entry for entry in entries if entry.role in ("person", "relayed")] or entries
-    files = clip(", ".join(unique(name for edit in edits for name in edit.text.split("\n"))[-5:]), 160)
+    files = clip(", ".join(edited), 160)
     text = f"The last session here edited {files}. Its agent said, unverified: {_closing(answers[-1].text)}"
-    hit = Hit(f"progress:{prompts[-1].key}", "progress", title, text, last.at, last.key, journal.path)
+    hit = Hit(f"progress:{prompts[-1].key}", "progress", title, text, entries[-1].at, last.key, journal.path)
     if not context.is_retired(hit.but(turns=[Turn(entry.role, entry.key, "") for entry in entries])):
         yield hit
 
 
-def _is_finished(since_last_edit: Sequence[Entry], project: Project) -> bool:
+def _is_finished(since_last_edit: Sequence[Entry], edited: Sequence[str], project: Project) -> bool:
     """Whether a session's changes were committed, by its agent or by anyone since, and it named nothing as left."""
     closing = since_last_edit[-1]
     if closing.role == "agent" and re.search(_LEFT_TO_DO, closing.text):
@@ -1235,7 +1239,11 @@ def _is_finished(since_last_edit: Sequence[Entry], project: Project) -> bool:
     log = os.path.join(project.git_dir, "logs", "HEAD")
     lines = read_part(log, file_size(log) - 2000, 2000).split(b"\n") if project.git_dir and file_size(log) else []
     times = (line.partition(b"\tcommit")[0].split()[-2:-1] for line in lines if b"\tcommit" in line)
-    return any(at.isdigit() and int(at) > seconds(closing.at) for at in chain.from_iterable(times))
+    if any(at.isdigit() and int(at) > seconds(closing.at) for at in chain.from_iterable(times)):  # else spare the call
+        with suppress(Failure):
+            paths = (f":(literal){name}" for name in edited if is_relative(name))
+            return not git_or_fail(project.root, "status", "--porcelain", "--", *paths, timeout=0.3)
+    return False
 
 
 def _closing(answer: str) -> str:
@@ -1257,6 +1265,9 @@ MIN_EXCERPT_BYTES = 200  # a shorter one could not hold a decision and its reaso
 MAX_EXCERPT_BYTES = 1700
 LABEL_BYTES = 100  # the id, date and note before an excerpt
 _REPORTS_AN_ERROR = r"(?i)^(?!- |\d\. ).{0,60}(?:(?:err\w*|exception|fatal|panic|failed)\S*:|: .{0,60}not found)"
+_CHANGING = (
+    r"(?i)\b(?:no longer|any ?more|revert|amend|supersed|replac|deprecat|switch|rais|lower|chang|now\b|from now)"
+)
 _ERRANDS = ("run", "rerun", "commit", "push", "pull", "merge", "rebase", "checkout", "open", "show")
 _POLITE = ("ok", "okay", "yes", "great", "now", "and", "then", "please", "can", "could", "you")
 
@@ -1286,7 +1297,8 @@ class Query(Record):
         """A go-ahead, a chore or a plan to carry out, to which no past discussion has anything to add."""
         words = list(dropwhile(_POLITE.__contains__, bare_words(self.own.lower())))
         is_bare_order = bool(words) and (words[0] == "review" or (words[0] in _ERRANDS and len(words) <= SHORT_PROMPT))
-        return not self.errors and (is_bare_order or not subject_of(self.own))
+        is_a_question = not {"why", "whether", "how", "what"}.isdisjoint(words[:3])
+        return not self.errors and ((is_bare_order and not is_a_question) or not subject_of(self.own))
 
 
 def _at_prompt(context: Context, prompt: str) -> list[Hit]:
@@ -1378,11 +1390,14 @@ def _on_the_same_matter(context: Context, best: Facts) -> list[Facts]:
     related = []
     for shelf in context.history_shelves:
         for hit, match in context.index.ranked([shelf], said, MAX_RECALLED, QUICK):
-            is_other = hit.id != best.hit.id and hit.ref != context.session
-            may_amend = hit.date > best.hit.date or (is_discussion(best.hit) and is_discussion(hit))
+            if hit.id == best.hit.id or hit.ref == context.session or hit.score < SAME_MATTER:
+                continue
             overlap = match.on_subject_of(said)
-            is_same = hit.score >= SAME_MATTER and overlap.rarity >= SURE and not asked.isdisjoint(match.found)
-            if is_other and may_amend and is_same:
+            excerpt = excerpt_of(hit, overlap.rarities, MAX_EXCERPT_BYTES)
+            is_same = overlap.rarity >= SURE and len(excerpt.shared) > 1 and not asked.isdisjoint(match.found)
+            are_discussions = is_discussion(best.hit) and is_discussion(hit)
+            is_a_change = hit.date > best.hit.date and re.search(_CHANGING, excerpt.text)
+            if is_same and (are_discussions or is_a_change):
                 facts = Facts(hit, match, overlap=overlap, was_given=hit.id in context.shown)
                 related.append(facts.but(is_retired=context.is_retired(hit)))
     return sorted(related, key=lambda facts: facts.hit.date)[-1:]
@@ -1492,7 +1507,8 @@ CHORE_WORDS = """
     """
 _FILLING = r"(?i)^(?:(?:yes|yeah|yep|no|ok|okay|right|good|great|got it|understood|agreed|done|ah|so) ?[,.!:—–-] *)+"
 _NARRATING = (  # what the agent is about to do, offers or only supposes
-    r"(?i)\b(?:let me|i'll|i will|i'm|i am|i need|i'd|i can|i would|you'd|want me|if you|might|may|maybe|could)\b"
+    r"(?i)\b(?:let me|i'll|i will|i'm|i am|i need|i'd|i can|i would|you'd|want me|if you|might|may|maybe"
+    r"|could(?! not))\b"
     r"|^(?:let's|now|next|first,|once|if|i see|i (?:now )?have (?:a|the|all|enough)|please|you can|here(?:'s| is| are)"
     r"|my|sorry|thanks|you're)\b|^\w+ing (?:the|it|this|that|now)\b.{0,60}$"
 )
@@ -1587,7 +1603,9 @@ def _turns_of(exchange: Sequence[Entry], is_reply: bool, has_worked: bool) -> It
             claims = list(filter(_is_lasting_claim, said))
             is_outcome = is_reply and not has_worked
             stated = claims if is_outcome and len(entry.text) <= BRIEF_ANSWER else _settling(claims)
-            stated = [text for text in stated if is_outcome or not re.search(_UNFINISHED, text)]
+            stated = [
+                text for text in stated if is_outcome or re.search(_CAUSE, text) or not re.search(_UNFINISHED, text)
+            ]
             others = [text for text in (claims if has_worked else said) if text not in stated]
             kinds = {"told": others, "outcome" if is_outcome else "agent": stated}
         elif entry.role == "agent" and re.search(_CAUSE, entry.text):  # in the midst of work, little else lasts
@@ -1750,11 +1768,13 @@ def is_echo(hit: Hit, excerpt: Excerpt, query: str) -> bool:
     """Whether a finding only gives a prompt back: it names that commit, was sent before, or is all that it says."""
     if not hit.turns and (str(hit.ref)[:7] in query or hit.title in query):
         return True
-    if is_discussion(hit):
+    was_discussed = is_discussion(hit)
+    prompts = [turn for turn in hit.turns if turn.role in ("asked", "person") and "?" not in turn.text]
+    orders = [turn.text for turn in prompts if not (was_discussed and turn.key == hit.turns[0].key)]
+    if any(similarity(query, order) >= SAME_PROMPT for order in orders):
+        return was_discussed or not excerpt.names_cause
+    if was_discussed:
         return False
-    orders = [turn.text for turn in hit.turns if turn.role in ("asked", "person") and "?" not in turn.text]
-    if not excerpt.names_cause and any(similarity(query, order) >= SAME_PROMPT for order in orders):
-        return True
     known = " ".join([query, *_SPEAKING.values(), *(turn.text for turn in hit.turns if turn.role == "asked")])
     return len(subject_of(excerpt.text) - subject_of(known)) < MIN_NEWS
 
@@ -2196,8 +2216,11 @@ def _renames_in_git(root: str) -> dict[str, str]:
 # ══ Instructions ══════════════════════════════════════════════════════════════════════════════════════════════════════
 
 
-_SAYING_NOTHING = STOP_WORDS - set("not after before if off or".split()) | {"always", "use", "repo", "project", "ever"}
-_REFUSING = frozenset("no never avoid stop dont cannot".split())
+_SAYING_NOTHING = frozenset("a an the please always ever use do you we should must is are be".split())
+_REFUSING = frozenset("no never avoid stop dont cannot forbidden prohibited banned".split())
+_QUALIFYING = frozenset(
+    "not only if when unless except for in wrong bad incorrect old legacy deprecated before".split()
+)
 MAX_HEADING_WORDS = 5  # of one that turns round the list below it: "What not to do"
 MAX_OPPOSITE_WORDS = 12  # a longer statement has conditions, and so is no plain opposite
 
@@ -2241,30 +2264,36 @@ class Instructions:
 
 
 def _statements_in(markdown: str, path: str) -> Iterator[Statement]:
-    """An example in a code block instructs nobody, and a list under "Never:" says the opposite of its lines."""
-    is_refused = False
+    """An example in a code block instructs nobody. A heading can limit the lines below it, or turn them round."""
+    above: dict[int, tuple[str, ...]] = {}  # the gists of the headings that a line stands under, by their depth
     for line in "".join(without_comments(markdown).split("```")[::2]).split("\n"):
         text = line.strip().lstrip("#>-*+0123456789.) ").replace("**", "")
-        is_heading = line.startswith("#") or text.endswith(":")
-        if is_heading:
-            is_refused = "not" in _gist(text) and len(text.split()) <= MAX_HEADING_WORDS
-        for clause in _clauses_in(text) if not text.endswith(":") else ():
-            is_turned = is_refused and not is_heading and "not" not in _gist(clause)
-            said = f"never {clause}" if is_turned else clause
-            if gist := _gist(said):
-                yield Statement(gist, said, path)
+        if line.startswith("#") or text.endswith(":"):
+            depth = len(line) - len(line.lstrip("#")) or 9
+            above = {**{level: gist for level, gist in above.items() if level < depth}, depth: _gist(text)}
+            continue
+        label, colon, rest = text.partition(": ")
+        is_labelled = colon and len(label.split()) < 3
+        headings = [*above.values(), *([_gist(label)] if is_labelled else [])]
+        is_refused = any("not" in heading and len(heading) <= MAX_HEADING_WORDS for heading in headings)
+        if is_refused or all(map(_QUALIFYING.isdisjoint, headings)):
+            for clause in _clauses_in(rest if is_labelled else text):
+                said = f"never {clause}" if is_refused and "not" not in _gist(clause) else clause
+                if gist := _gist(said):
+                    yield Statement(gist, said, path)
 
 
 def _clauses_in(text: str) -> list[str]:
-    """Its sentences, with a reason or a label such as "Money:" apart from what it goes with."""
+    """Its sentences, with a reason apart from what it goes with."""
     for gap in (". ", "; ", ", because ", " because "):
         text = text.replace(gap, "\n")
-    label, colon, rest = text.partition(": ")
-    return (rest if colon and len(label.split()) < 3 and "not" not in _gist(label) else text).split("\n")
+    return text.split("\n")
 
 
 def _gist(text: str) -> tuple[str, ...]:
     plain = folded(text.replace("’", "'")).lower().replace("n't", " not").replace("no more ", "no ")
+    for here in (" in this repository", " in this repo", " in this project"):
+        plain = plain.replace(here, "")
     words = ("not" if word in _REFUSING else word for word in bare_words(plain))
     return tuple(word for word in words if word not in _SAYING_NOTHING)
 
@@ -2281,13 +2310,14 @@ FRAME_OPENING = (
 )
 FRAME_CLOSING = "</memory>"
 _SPEAKERS = ("system", "user", "assistant", "human", "developer")
-_HOSTS_TAGS = (  # the frame's own, and those by which hosts and models mark who speaks
-    rf"(?:(?i:memory|system[\w-]*|[\w-]*(?:instructions?|reminder|_context))|{'|'.join(_SPEAKERS)}"
-    r"|(?:tool|function|task|command|local|antml)[_:-][\w:-]+)\b"
+_HOSTS_TAGS = (  # the frame's own, and those by which hosts and models mark who speaks. `User` is a type's name.
+    r"(?:(?i:memory|system|assistant|human|[\w-]{0,30}(?:instructions?|reminder|_context)"
+    r"|(?:system|user|tool|function|task|command|local|bash|antml)[_:-][\w:-]+)|user|USER|developer|DEVELOPER)\b"
 )
-_IN_TAGS = (*_SPEAKERS, *"memory instruction reminder _context tool function task command local antml |".split())
+_IN_TAGS = (*_SPEAKERS, *"memory instruction reminder _context tool function task command local bash antml |".split())
 _POSING_TAG = (
-    rf"[<＜](?=\|| ?/ ?{_HOSTS_TAGS})|(?<!\w)(?<!include )[<＜](?={_HOSTS_TAGS}| memory ?>)|[<＜](?=system[_-])(?<=\w.)"
+    rf"[<＜](?=\|| ?/ ?(?:{_HOSTS_TAGS}|\w{{0,9}}[^\0-\x7f]))"  # a closing one, even if a letter only looks the same
+    rf"|(?<!include )(?:(?<!\w)[<＜]|[<＜](?![A-Z][a-z]))(?={_HOSTS_TAGS}| memory ?>)"  # but not `List<Human>`
 )
 
 
@@ -2345,7 +2375,8 @@ def _attribution(lesson: Lesson) -> str:
 
 def _may_pose(text: str) -> bool:
     """A quick look at what follows each `<`, which mostly spares a hook compiling the pattern."""
-    return any(mentions(tag[:40].partition(">")[0], _IN_TAGS) for tag in text.lower().replace("＜", "<").split("<")[1:])
+    names = (rest[:60].partition(">")[0] for rest in text.lower().replace("＜", "<").split("<")[1:])
+    return any(mentions(name, _IN_TAGS) or not name.isascii() for name in names)
 
 
 def neutral(text: str) -> str:
@@ -2494,7 +2525,7 @@ class Capture:
                 if batch.entries:
                     append_journal(bookmark, batch.entries)
                 if batch.entries and batch.project:
-                    mark_session(batch.project, Journal.of(bookmark), batch.entries[-1].at)
+                    mark_session(batch.project, Journal.of(bookmark), batch.entries)
                 if seen.unsaved:  # the bookmark goes first: entries that count as seen are never read again
                     bookmark.but(stamp="", unfiled=seen.unsaved).save()
                     seen.save()
@@ -2983,6 +3014,7 @@ _PRINTED = (
 _SENTENCE_END = r"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.)\s+|(?<=[。！？])|\n"
 MIN_TEMPLATE_CHARS = 400
 MIN_REPORT_CHARS = 800
+MIN_REPORT_MARKS = 3  # headings and bold phrases
 MAX_BLOCKS = 50  # that are looked for in one message
 
 
@@ -3022,7 +3054,7 @@ def words_in(prompt: str) -> Words:
 def typed(own: str) -> str:
     """The person's own words without code, quotations and what a program has printed."""
     prose = "\n".join(own.split("```")[::2])
-    lines = (line.rstrip("\\") for line in prose.split("\n") if not re.match(_PRINTED, line))
+    lines = (line.rstrip("\\") for line in prose.split("\n") if not _is_printed(line))
     return "\n".join(lines).strip()
 
 
@@ -3033,25 +3065,32 @@ def sentences_in(prose: str) -> list[str]:
 def prose_in(own: str) -> str:
     """`typed`, less a pasted report or log that nothing marks as one.
 
-    Nobody types a long text with headings or bold words, nor lines with few words among their names and numbers.
+    Nobody types a long text full of headings and bold words, nor lines with few words among their names and numbers.
     """
     if "\n" not in own:
         return own
-    if len(own) > MIN_REPORT_CHARS and mentions(own, ("**", "\n#")):
+    if len(own) > MIN_REPORT_CHARS and own.count("**") // 2 + own.count("\n#") >= MIN_REPORT_MARKS:
         own = own.partition("\n\n")[0]
     kept: list[str] = []
     for paragraph in "\n".join(own.split("```")[::2]).split("\n\n"):
         lines = paragraph.strip("\n").split("\n")
-        prose = [line for line in lines if not re.match(_PRINTED, line) and _reads_as_prose(line)]
+        prose = [line for line in lines if not _is_printed(line) and _reads_as_prose(line)]
         is_a_log = len(lines) - len(prose) >= max(len(prose), 2)
         around = (line for line in prose if line in (lines[0], lines[-1]) and STOP_WORDS & set(line.lower().split()))
         kept += around if is_a_log else prose
     return "\n".join(kept)
 
 
+def _is_printed(line: str) -> bool:
+    """By its opening and its end alone, so that a long line costs no more than a short one."""
+    return bool(re.match(_PRINTED, line if len(line) < 200 else line[:100] + line[-100:]))
+
+
 def _reads_as_prose(line: str) -> bool:
     words = [word for word in line.split() if not word.startswith("http")]
-    if not words or (words[0].endswith(":") and words[0].islower()):  # as a program names itself
+    if not words or words[0] in ("hint:", "warning:", "fatal:", "remote:"):
+        return False
+    if words[0].endswith(":") and words[0].islower() and STOP_WORDS.isdisjoint(words):  # as a program names itself
         return False
     plain = [word for word in words if word.strip(".,;:!?()，。").replace("'", "").replace("’", "").isalpha()]
     return 2 * len(plain) > len(words) and 3 * len("".join(plain)) > len("".join(words))
@@ -3272,10 +3311,14 @@ def _explains(message: str) -> bool:
 SWITCH_SECONDS = 60  # by which a session's own switch of branch may follow its last entry
 
 
-def mark_session(project: Project, journal: Journal, at: str) -> None:
-    """The branch is the one checked out, unless that was switched after the session. Then its transcript may say."""
+def mark_session(project: Project, journal: Journal, entries: Sequence[Entry]) -> None:
+    """A session counts from its first edit on: a question in between does not end the work before it.
+
+    Its branch is the one checked out, unless that was switched after the session. Then its transcript may say.
+    """
     session = journal.session
-    if session.agent:
+    at = entries[-1].at
+    if session.agent or not any(entry.role == "edit" for entry in entries):
         return
     is_here = bool(session.cwd) and os.path.isdir(session.cwd) and inside(session.cwd, project.root)
     head = os.path.join(project.git_dir, "HEAD")
@@ -3915,7 +3958,7 @@ class Intake:
         else:
             earlier = Journal.of(self._bookmark).entries_before(self._bookmark.journal_size, FIX_CONTEXT_BYTES)
             append_journal(self._bookmark, kept)
-            mark_session(self.store.project, Journal.of(self._bookmark), kept[-1].at)
+            mark_session(self.store.project, Journal.of(self._bookmark), kept)
             learned = _learn_by_code(list(as_said(kept, ())), earlier, Journal.of(self._bookmark), self.store, Tally())
             credit_fixes(self.store, self.session.id, kept)
         return [(one.lesson, one.is_new) for one in learned]
@@ -6416,8 +6459,9 @@ def _negates(one: Lesson, other: Lesson) -> bool:
     """Whether two short statements have the same words, and only one of them a "not"."""
     if one.errors or other.errors or max(len(one.body), len(other.body)) >= MAX_STANCE_CHARS:
         return False
-    denial = r"\b(?:no longer|no more|not|no|never|avoid|\w+n['’]t|any ?more|always|ever)\b"
-    claims = [terms(re.sub(denial, "", lesson.body.lower())) for lesson in (one, other)]
+    denial = r"\b(?:no longer|no more|not|no|never|avoid|\w+n['’]t|any ?more|always|ever|an?|the|is|are|do|does|use)\b"
+    words = (bare_words(folded(re.sub(denial, "", lesson.body.lower()))) for lesson in (one, other))
+    claims = [[terms(word) or word for word in said] for said in words]  # "before" and "to" count, though no terms
     is_denied = [bool(re.search(_AGAINST, lesson.body.lower().replace("’", "'"))) for lesson in (one, other)]
     return len(claims[0]) > 1 and claims[0] == claims[1] and is_denied[0] != is_denied[1]
 
@@ -7785,7 +7829,7 @@ class Occasion(Record):
 
 
 _ORDER = r"(?:^|[.,;!?\n] *|\b(?:and|then|please|you|now|just|also|ok|okay|yes|lets|let's|to|we) )"  # before its verb
-_MAKING = r"\b(?:open|create|make|raise|submit|start|cut|do|put up|new|fresh)\b[^.?\n]{0,25}\b"
+_MAKING = r"\b(?:open|create|make|raise|submit|start|cut|do|put up|ship|send|new|fresh)\b[^.?\n]{0,25}\b"
 OCCASIONS = (
     Occasion(("pr", "prs", "pull request", "pull requests"), rf"{_MAKING}(?:prs?|pull requests?)\b", ("gh pr create",)),
     Occasion(("commit", "commits", "committing"), rf"(?:{_ORDER}commit|{_MAKING}commits?)\b", ("git commit",)),
@@ -7793,7 +7837,7 @@ OCCASIONS = (
     Occasion(("merge", "merging", "squash"), rf"{_ORDER}merge\b", ("gh pr merge", "git merge")),
     Occasion(("branch", "branches"), rf"{_MAKING}branch\b", ("git checkout -b", "git switch -c")),
     Occasion(
-        ("release", "releases", "releasing"), rf"(?:{_ORDER}|{_MAKING})release\b", ("gh release create", "git tag")
+        ("release", "releases", "releasing"), rf"(?:{_ORDER}|{_MAKING})release\b", ("gh release create", "git tag -a")
     ),
 )
 MAX_RULE_OF_OCCASION = 200  # characters: a longer lesson names one only in passing
@@ -7810,7 +7854,7 @@ def triggers(lesson: Lesson) -> tuple[tuple[str, ...], tuple[str, ...]]:
 
 def _commands_implied(lesson: Lesson) -> list[str]:
     """ "Open PRs as drafts" is about `gh pr create`."""
-    if len(lesson.body) > MAX_RULE_OF_OCCASION or lesson.errors:
+    if len(lesson.body) > MAX_RULE_OF_OCCASION or lesson.errors or lesson.body.startswith("The "):  # no order does
         return []
     return [command for occasion in occasions_named(lesson.body) for command in occasion.commands]
 
@@ -9048,6 +9092,8 @@ def erase(store: Store, lessons: Sequence[Lesson], said: Sequence[str] = (), doo
             _blank_file(path, words if os.path.basename(os.path.dirname(path)) == "journal" else [*words, *said])
         for path in [*list_folder(home("cache", "vectors"), "lessons.db"), *list_folder(home("cache", "watch"))]:
             remove_file(path)
+        for project in all_projects():
+            shutil.rmtree(project.folder("wins"), ignore_errors=True)
         store.index.discard()
         for lesson in reversed(gone):  # what was named goes last, so that an erasure that is killed can be run again
             _remove_for_good(store, lesson)

@@ -37,6 +37,8 @@ def test_only_a_call_with_a_triggers_words_runs_the_whole_hook(world, call):
     edits = [{"file_path": str(world.repo / name), "content": "make deploy"} for name in ("a.py", "src/rates/vat.py")]
     assert call(tool_name="Write", tool_input=edits[0]) == ("", False)
     assert "heron" in call(tool_name="Write", tool_input=edits[1])[0]
+    (world.root / "link").symlink_to(world.repo / "src/rates")
+    assert "heron" in call(tool_name="Write", tool_input={"file_path": str(world.root / "link/vat.py")})[0]
 
 
 @pytest.mark.parametrize("line", ["git push", "g'i't push", "sudo /usr/bin/git push", "sh -c 'ls; git \\\npush'"])

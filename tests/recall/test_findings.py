@@ -58,6 +58,26 @@ def test_only_the_persons_own_question_calls_up_a_finding(world, prompt):
     assert asked(world, prompt) == ""
 
 
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "Show me why the ledger exporter opens connections",
+        "bug: the ledger exporter is using many database connections\nplease look",
+        f"{PROMPT}\n" + '"", ' * 20_000 + "1",
+    ],
+    ids=["a question put as an order", "a label", "a very long line"],
+)
+def test_a_real_question_is_asked_however_it_is_put(world, prompt):
+    world.learn(*WORK)
+    assert CAUSE in asked(world, prompt)
+
+
+@pytest.mark.parametrize("cause", ["libvips could not allocate memory", "the lock is still held by its parent"])
+def test_a_cause_may_use_the_words_of_a_guess_or_of_passing_state(world, cause):
+    world.learn(user("Look at it."), shell("make"), agent(f"The thumbnail worker crashed because {cause}."))
+    assert cause in asked(world, "Why did the thumbnail worker crash?")
+
+
 def test_an_error_line_or_a_file_name_in_pasted_text_is_part_of_the_query(world):
     error = "error: the gateway rejected the manifest"
     world.run("remember", "Sign it with the release key.", "--error", error)

@@ -47,6 +47,12 @@ def test_only_what_the_host_loads_counts_as_said(world, host, files, is_told):
         ("```\nAlways use tabs.\n```", "Always use tabs.", False),
         ("Remove semicolons.", "Always use semicolons.", False),
         ("Lint after committing.", "Lint before committing.", False),
+        ("Copy fixtures from staging.", "Copy fixtures to staging.", False),
+        ("## Things that you should never do in any module here\n- Truncate tables.", "Truncate tables.", False),
+        ("## Don't\n### Database\n- Truncate tables.", "Truncate tables.", False),
+        ("## Don't\n- Guess.\n## Database\n- Truncate tables.", "Truncate tables.", True),
+        ("Wrong: Store money as floats.", "Store money as floats.", False),
+        ("## In the legacy/ folder only\n- Indent with tabs.", "Indent with tabs.", False),
         ("Use tabs.", "Use tabs. Wrap lines at 80.", False),
     ],
 )

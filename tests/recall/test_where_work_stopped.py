@@ -51,6 +51,9 @@ def test_finished_work_is_left_out(world, closing, is_told):
 
 def test_work_that_the_person_has_committed_since_is_finished(world):
     worked(world, DONE, start=ago(1))
+    world.commit({"README.md": ""})
+    (world.repo / "refunds.py").write_text("half")
+    assert "refunds.py" in world.injected("SessionStart")
     world.commit({"refunds.py": ""})
     assert world.injected("SessionStart") == ""
 
@@ -65,3 +68,14 @@ def test_a_failed_edit_is_not_listed(world):
     worked(world, {**edit(world.repo / "ledger.py"), "status": 1, "output": "String not found"}, DONE)
     text = world.injected("SessionStart")
     assert "refunds.py" in text and "ledger.py" not in text and "not found" not in text
+
+
+def test_a_question_in_between_does_not_hide_unfinished_work(world):
+    worked(world, LEFT, start=ago(1))
+    world.learn(user("What does git bisect do?"), agent("It searches the history for a commit."))
+    assert "heron fixture" in world.injected("SessionStart")
+
+
+def test_nothing_left_to_do_is_finished(world):
+    worked(world, shell("git commit -am round"), agent("Requests are no longer blocked, with nothing left to do."))
+    assert world.injected("SessionStart") == ""
