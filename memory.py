@@ -1325,7 +1325,7 @@ def _matching_lessons(context: Context, query: str) -> list[Hit]:
     lines = query.replace(". ", "\n").replace("? ", "\n").replace("! ", "\n").split("\n")
     sentences = [found for line in lines if (found := set(terms(line)) - common_terms())]
     ranked = ranked_lessons(context.index, context.lesson_shelves, query, NEAREST, QUICK) if sentences else []
-    nearest = [Facts(hit, match, sentences) for hit, match in ranked]
+    nearest = [Facts(hit, match, sentences, is_reminder=hit.id in context.opened_with) for hit, match in ranked]
     best = next((facts.hit.score for facts in nearest if gate(facts).is_given), 0)
     clear = [facts.hit for facts in nearest if context.decide(facts.but(bar=RUNNER_UP * best))]
     return sorted(clear, key=lambda hit: hit.is_from_pool)
@@ -1824,6 +1824,7 @@ class Facts(Record):
     # Who would be given it
     host: str = ""
     was_given: bool = False
+    is_reminder: bool = False  # it came with the start block, and may come once more
     is_told: bool = False  # an instructions file that the host loads says it
     # What has happened to it
     is_expired: bool = False
@@ -1852,6 +1853,8 @@ def gate(facts: Facts) -> Verdict:
         return _finding_verdict(facts, facts.overlap, facts.excerpt)
     if facts.hit.lesson and facts.hit.lesson.forms:
         return Verdict(False, "a wall waits for its command or its error")
+    if facts.is_reminder and not _is_its_occasion(facts.match):
+        return Verdict(False, "this context has it, and the prompt is not plainly its occasion")
     return _lesson_verdict(facts.match, facts.sentences)
 
 
@@ -1910,6 +1913,11 @@ def _lesson_verdict(match: Match, sentences: Sequence[Collection[str]]) -> Verdi
     if match.focus >= CLEAR_FOCUS and match.surprise > RARE:
         return Verdict(True, "the prompt names its subject")
     return Verdict(False, "it covers too little of the prompt")
+
+
+def _is_its_occasion(match: Match) -> bool:
+    """A lesson comes only once more, so a loose match must not use that up."""
+    return match.focus >= CLEAR_FOCUS or match.coverage >= (CLEAR_COVERAGE if match.telling > 1 else 2 * CLEAR_COVERAGE)
 
 
 def _is_about(sentence: Collection[str], match: Match) -> bool:

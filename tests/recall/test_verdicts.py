@@ -60,6 +60,12 @@ def test_a_match_is_judged_with_a_reason(changes, is_given, reason):
     assert found.is_given == is_given and reason in found.reason
 
 
+def test_a_lesson_from_the_start_block_needs_a_plain_occasion():
+    loose = {"match": CLEAR.but(coverage=0.1), "sentences": [{"custom"}, set(WORDS)]}
+    assert verdict(**loose).is_given and not verdict(**loose, is_reminder=True).is_given
+    assert verdict(match=CLEAR, is_reminder=True).is_given
+
+
 def test_one_sentence_of_a_long_prompt_can_be_about_a_lesson():
     assert "sentence" in verdict(match=CLEAR.but(coverage=0.1), sentences=[{"custom", "complain"}, set(WORDS)]).reason
 
