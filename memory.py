@@ -999,7 +999,7 @@ def _is_time_for(chore: str, subject: str, at_first: bool = True) -> bool:
 def _prepare_recall(project: Project) -> None:
     """Do now what the next hook would have no time for."""
     store = Store(project, Index(quick=not _is_time_for("sweep", project.key)))
-    store.index.refresh([*store.shelves, *past_shelves(project)])
+    store.index.refresh([*store.shelves, *finding_shelves(project), *shelves_of([project], "journal", "commit")])
     store.settle_with_team()
     if store.index.keys_starting(store.shelves, "path:", 1):
         renames(project)
@@ -1795,12 +1795,13 @@ CLEAR_FOCUS = 0.6  # of a lesson's title, that a prompt which names its subject 
 SOME_FOCUS = 0.2  # the same, where one telling word is all that they share
 CLEAR_SENTENCE = 0.5  # of one sentence's terms, that a lesson has when that sentence is about it
 # A finding is weighed by the `rarity` of the words that it shares with a prompt: those that this project seldom uses.
-TELLING = 4  # the rarity of two words that it does not use all day
-UNUSUAL = 6  # of two that it seldom does
+TELLING = 4  # the rarity of two words that it does not use all day, which one sentence must have
+LEAST_RARITY = 5  # that the whole excerpt must
+UNUSUAL = 6  # of two words that it seldom uses
 STRIKING = 12  # of three or four
 SURE = 18  # of five or six
 LEAD = 1.8  # over the last of the nearest findings, which stands for what chance gives in this project
-SOME_LEAD = 1.4
+SOME_LEAD = 1.35
 FAR_AHEAD = 3.5
 CLEAR_SCORE = 0.62  # of a finding that answers most of a prompt
 SHOWN_SHARE = 0.3  # of the prompt's rarity, that its excerpt must hold too: a long matter has many words by chance
@@ -1929,7 +1930,7 @@ def _finding_verdict(facts: Facts, overlap: Overlap, excerpt: Excerpt) -> Verdic
     """A short prompt must be mostly about it. A long one, such as a bug report, must share rare words with it alone."""
     score = facts.hit.score
     stands_out = score >= LEAD * facts.chance
-    if len(excerpt.shared) < 2 or excerpt.densest < TELLING:
+    if len(excerpt.shared) < 2 or excerpt.densest < TELLING or excerpt.rarity < LEAST_RARITY:
         return Verdict(False, "what it settles shares only one word, or words that this project uses all day")
     if facts.is_echo:
         return Verdict(False, "it says little that the prompt does not")
@@ -1947,9 +1948,10 @@ def _finding_verdict(facts: Facts, overlap: Overlap, excerpt: Excerpt) -> Verdic
             return Verdict(True, "the person has talked this matter through")
     if score < CLEAR_SCORE or excerpt.rarity < SHOWN_SHARE * overlap.asked:
         return Verdict(False, "it covers too little of the prompt")
-    if excerpt.names_cause:
+    is_ahead = score >= SOME_LEAD * facts.chance
+    if is_ahead and excerpt.names_cause:
         return Verdict(True, "it names a cause in the prompt's matter")
-    if stands_out or (score >= SOME_LEAD * facts.chance and excerpt.densest >= UNUSUAL):
+    if stands_out or (is_ahead and excerpt.densest >= UNUSUAL):
         return Verdict(True, "the prompt is about it")
     return Verdict(False, "others match about as well")
 
@@ -2265,7 +2267,7 @@ class Instructions:
                 continue
             is_alike = words == set(statement.gist) - {"not"}
             if is_alike or (is_a_choice and not set(statement.gist).isdisjoint(alternative_names())):
-                said = Lesson("", statement.text, kind=lesson.kind)
+                said = Lesson("", statement.text, kind="preference")
                 if conflict(said, lesson):
                     return statement.path
         return ""
@@ -7690,11 +7692,6 @@ def finding_shelves(project: Project) -> list[Shelf]:
     return [shelf.but(scope=FINDINGS) for shelf in shelves_of([project], "journal", "commit")]
 
 
-def past_shelves(project: Project) -> list[Shelf]:
-    """Those, and the same as `search` sees them."""
-    return [*finding_shelves(project), *shelves_of([project], "journal", "commit")]
-
-
 def declared_tiers(root: str) -> dict[str, tuple[str, str]]:
     """The entries of the pack that AGENTS.md names in backticks beside a tier: each one's tier, and its line."""
     path = os.path.join(root, "AGENTS.md")
@@ -11901,7 +11898,8 @@ class Reading:
             capture_commits(register(project))
         self.index.shed(expire_journals())
         keys = {project.key, *(bookmark.project for bookmark in self.bookmarks)}
-        self.index.refresh([shelf for known in all_projects() if known.key in keys for shelf in past_shelves(known)])
+        touched = (project for project in all_projects() if project.key in keys)
+        self.index.refresh([shelf for project in touched for shelf in finding_shelves(project)])  # which hooks need
 
     def _take(self, path: str, fallback: Project | None) -> Bookmark:
         if not self.dry_run:
@@ -12314,6 +12312,7 @@ def _reindex(args: argparse.Namespace) -> Report:
     prepare_home()
     index = Index()
     shelves = shelves_of([find_project(), *all_projects()], *SHELF_TYPES.values())
+    shelves += [shelf for project in all_projects() for shelf in finding_shelves(project)]
     index.outdate()
     problems = name_problems(index, shelves)
     index.compact()

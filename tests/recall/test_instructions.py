@@ -73,7 +73,7 @@ def test_only_an_instruction_that_says_the_same_keeps_a_rule_out(world, instruct
     ],
 )
 def test_an_opposite_instruction_is_shown_to_the_agent_and_once_to_the_person(world, instruction, rule):
-    known = world.json("remember", rule)["id"].removeprefix("blake3:")[:8]
+    known = world.json("remember", rule, "--kind", "fact")["id"].removeprefix("blake3:")[:8]
     write(world.repo, {"CLAUDE.md": instruction})
     answer = world.hook("SessionStart")
     assert f"CLAUDE.md says the opposite, so ask the user] {rule}" in answer["hookSpecificOutput"]["additionalContext"]
