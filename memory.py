@@ -1804,6 +1804,7 @@ LEAD = 1.8  # over the last of the nearest findings, which stands for what chanc
 SOME_LEAD = 1.35
 FAR_AHEAD = 3.5
 CLEAR_SCORE = 0.62  # of a finding that answers most of a prompt
+WHOLE_SCORE = 0.9  # of one that answers all of it. A trouble that keeps coming back has many such, and none leads.
 SHOWN_SHARE = 0.3  # of the prompt's rarity, that its excerpt must hold too: a long matter has many words by chance
 MAX_STRAYS = 2  # unrelated prompts for which a finding has been given, after which it loses its place
 
@@ -1949,7 +1950,7 @@ def _finding_verdict(facts: Facts, overlap: Overlap, excerpt: Excerpt) -> Verdic
     if score < CLEAR_SCORE or excerpt.rarity < SHOWN_SHARE * overlap.asked:
         return Verdict(False, "it covers too little of the prompt")
     is_ahead = score >= SOME_LEAD * facts.chance
-    if is_ahead and excerpt.names_cause:
+    if excerpt.names_cause and (is_ahead or score >= WHOLE_SCORE):
         return Verdict(True, "it names a cause in the prompt's matter")
     if stands_out or (is_ahead and excerpt.densest >= UNUSUAL):
         return Verdict(True, "the prompt is about it")
@@ -4380,7 +4381,8 @@ def _is_about_its_words(error: str, line: str, culprit: Sequence[str]) -> bool:
     if re.match(_SOURCE_RUN, " ".join(culprit)) or re.search(rf"(?:\./|/tmp/)\S*{re.escape(culprit[0])} ", line):
         return False
     refused = re.split(UNACCEPTED, error)[-1]
-    given = {part.lstrip("-") for word in culprit[1:] if "|" not in word for part in re.split("[,=(]|: ", word)}
+    given = {part.lstrip("-") for word in culprit[1:] if "|" not in word for part in re.split("[,=]", word)}
+    given.update(re.findall(r"[(,] ?(\w+):", line))  # the named arguments of a query
     names = (word.strip("\"'`:.,").lstrip("-") for word in refused.split())
     return any(name and name in given for name in names) or bool(re.search(r" -- '?\w'?$", refused))
 

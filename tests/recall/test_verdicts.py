@@ -76,6 +76,7 @@ def test_one_sentence_of_a_long_prompt_can_be_about_a_lesson():
         ({}, True, "the prompt is about it"),
         ({"chance": 0.6}, False, "about as well"),
         ({"chance": 0.5, "excerpt": {"names_cause": True, "densest": 5}}, True, "names a cause"),
+        ({"score": 1.0, "chance": 0.9, "excerpt": {"names_cause": True}}, True, "names a cause"),
         ({"score": 0.55}, False, "too little"),
         ({"score": 0.55, "excerpt": {"rarity": 13}}, True, "rare words"),
         ({"score": 0.55, "excerpt": {"is_brief_discussion": True}}, True, "talked this matter through"),
