@@ -24,6 +24,8 @@ def test_progress(world):
     world.commit({"event.json": vectors["valid"][0]["input"]})
     run_all(world, [words for words in shown("progress") if words != ["remember"]], {})
     assert list(world.store.glob("projects/*/journal/*-progress.md"))
+    world.run("record", "--next", "Call the parser from cli.py")  # a record that leaves no work is not told
+    assert "Work stopped here" in world.injected("SessionStart")
 
 
 def test_measure(world):
