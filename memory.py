@@ -1638,7 +1638,7 @@ def _sentences(markdown: str) -> Iterator[str]:
     paragraphs: list[str] = []
     points = MAX_POINTS
     for line in lines:
-        if not line or line.startswith(("|", "#", "{", "::", "---", "[code]")):
+        if not line or line.startswith(("|", "#", "{", "::", "---")):
             continue
         point = re.match(r"(?:[-*•+]|\d\d?[.)]) +", line)
         text = re.sub(r"\[([^\]\n]{1,200})\]\([^)\s]{1,400}\)|\*\*", r"\1", line[point.end() if point else 0 :])
