@@ -495,14 +495,18 @@ def hook(arguments: Sequence[str]) -> int:
     with suppress(Failure, OSError):
         patience = setting("hook.timeout") or patience
     running = _thread.allocate_lock()
+    watching = _thread.allocate_lock()
 
     def watchdog() -> None:  # every write is safe to interrupt, so leaving at once loses nothing
         if not running.acquire(timeout=patience):
             os._exit(0)
+        watching.release()
 
+    watching.acquire()
     with running:
         _thread.start_new_thread(watchdog, ())
         attempt(_answer_hook, arguments, began, patience)
+    watching.acquire()  # a thread that gets its first turn while Python shuts down aborts the process
     return 0
 
 

@@ -138,6 +138,15 @@ def test_a_hook_gives_up_when_its_input_never_ends(world):
         assert hook.wait(timeout=60) == 0
 
 
+def test_a_hook_leaves_no_thread_behind_that_has_yet_to_start(world):
+    late_watchdog = """import _thread, sys, time; sys.path.insert(0, sys.argv[1]); import memory
+start, started = _thread.start_new_thread, []
+_thread.start_new_thread = lambda job, _: start(lambda: (time.sleep(0.5), started.append(job), job()), ())
+memory.main(["hook", "claude"])
+print(len(started))"""
+    assert world.execute(["python3", "-IS", "-c", late_watchdog, world.pack]).stdout == "1\n"
+
+
 def test_a_hook_does_not_wait_for_another_writer(world):
     world.run("remember", "Always rebase before merging.")
     transcript = world.transcript(user("Always use tabs."))
