@@ -43,6 +43,7 @@ Parts 1 to 5 are the loop. Each section has one job, and a name with a leading u
     Transcripts        any host's file as scrubbed entries
     Whose words        what in a prompt the person typed
     Journal            one readable file per session
+    Past sessions      one session by its id: what was said, and the way back into it
     Places             what happened last in each checkout and on each branch
   4 Learning
     Learning           propose, check, learn
@@ -152,26 +153,29 @@ __version__ = "0.1.0"
 __all__ = [  # noqa: RUF022
     # Errors and commands
     "__version__", "main", "Failure", "Refusal", "describe", "say", "notify", "Command", "Verbs", "Report", "Option",
-    "option", "flag", "YES", "confirm", "has_person",
+    "option", "flag", "number_option", "YES", "confirm", "has_person", "launcher", "COMMANDS", "SKILLS",
     # Text and time
     "clip", "slug", "plural", "unique", "batches", "scrub", "MASK", "blake3", "sha256", "now", "seconds", "parse_time",
     "DAY", "sections", "parse_front_matter", "render_front_matter", "update_front_matter", "terms", "common_terms",
-    "similarity", "shell_commands", "runs", "is_exploring", "TOOLS", "signature", "error_signatures",
+    "similarity", "shell_commands", "runs", "is_exploring", "TOOLS", "signature", "error_signatures", "one_line",
+    "local_day", "parse_since", "form_of",
     # Files and programs
     "decode", "read_text", "parse_json", "read_json", "read_state", "write_file", "write_json", "remove_file",
     "list_folder", "walk_files", "stamp", "inside", "lock", "run_program", "Ran", "git",
     # The home and its projects
     "home", "prepare_home", "skill_home", "pool_folder", "wiki_folder", "setting", "set_setting", "read_ledger",
-    "Project", "find_project", "all_projects", "register",
+    "Project", "find_project", "all_projects", "register", "named_project", "skill_cache",
     # Lessons
     "Lesson", "Evidence", "KINDS", "STATES", "lesson_from", "read_lesson", "render_lesson", "short_id", "same_lesson",
-    "Store", "lessons_by_project", "erase", "ERASED", "forgotten_ids", "RETRACTED",
+    "Store", "lessons_by_project", "erase", "ERASED", "forgotten_ids", "RETRACTED", "is_wall", "triggers",
+    "read_guards", "most_repeated",
     # Sessions, and learning from them
     "HOSTS", "Session", "Entry", "read_transcript", "journals", "read_journal", "capture_commits", "standing_rules",
-    "Intake", "model_ready", "ask_model", "object_schema",
+    "Intake", "model_ready", "ask_model", "object_schema", "read_session", "session_journals", "resuming",
+    "session_mark", "prose_in",
     # Recall, and the project pack
     "Context", "recall", "search_pages", "Hit", "PROJECT_PACK", "HOT_FILES", "HOT_FILE_BYTES", "WARM_FILES",
-    "declared_tiers", "is_past_decision",
+    "declared_tiers", "is_past_decision", "search_decisions",
 ]  # fmt: skip
 
 
@@ -390,6 +394,7 @@ class Lesson(Record):
     seen_in: tuple[str, ...] = ()  # marks of the latest of those, so that none counts twice
     forms: tuple[str, ...] = ()  # of a wall: checksums of the commands that hit it
     doubt: str = ""  # why it waits for the person's review, and is not recalled until then
+    reviewed: bool = False  # the person has seen it, and kept it
 
     @property
     def ids(self) -> tuple[str, ...]:
@@ -1558,7 +1563,7 @@ def session_findings(path: str) -> Iterator[Hit]:
     opening = None
     date = ""
     has_worked = False
-    for exchange in _exchanges(as_said((entry for entry, _ in read_journal(path)), rewound_in(path))):
+    for exchange in _exchanges(read_session(path)):
         if matter and opening and not _goes_on(matter, exchange[0], has_worked):
             yield from _as_finding(matter, opening.key, date, session)
             matter = []
@@ -2439,6 +2444,7 @@ def guard_against(project: Project, command: str) -> Guard | None:
 
 
 def read_guards() -> list[Guard]:
+    """Every guard, with its lesson's `id`, the `prefix` that it refuses, and the key of its `project` if it has one."""
     saved = read_json(home("guards.json")).get("guards", [])
     if isinstance(saved, list):
         guards = [guard for guard in map(Guard.restored, saved) if guard]
@@ -3078,7 +3084,7 @@ def sentences_in(prose: str) -> list[str]:
 
 
 def prose_in(own: str) -> str:
-    """`typed`, less a pasted report or log that nothing marks as one.
+    """The person's own words without code, quotations, or a pasted report or log.
 
     Nobody types a long text full of headings and bold words, nor lines with few words among their names and numbers.
     """
@@ -3284,6 +3290,7 @@ def expire_journals() -> Iterator[Project]:
     for project in all_projects():
         for path in list_folder(project.folder("journal"), ".md"):
             if os.path.basename(path) < cutoff and all(entry.at < cutoff for entry, _ in read_journal(path)):
+                shutil.rmtree(skill_cache(""), ignore_errors=True)
                 remove_file(path)
                 yield project
 
@@ -3317,6 +3324,41 @@ def _explains(message: str) -> bool:
     return len(body.split()) >= MIN_EXPLAINING_WORDS or bool(
         re.search(r"(?i)\b(because|so that|instead of)\b", message)
     )
+
+
+# ══ Past sessions ═════════════════════════════════════════════════════════════════════════════════════════════════════
+
+
+def session_journals(prefix: str) -> list[tuple[str, Json]]:
+    """As `journals`, for the one session whose id starts so: its own first, then its subagents'. Empty if none does."""
+    wanted = prefix.strip().lower()
+    part = slug(wanted, 36)
+    paths = (path for project in all_projects() for path in list_folder(project.folder("journal"), ".md"))
+    named = ((path, journal_header(path)) for path in paths if wanted and part in os.path.basename(path))
+    sessions: dict[str, list[tuple[str, Json]]] = {}
+    for path, header in named:
+        if (session := str(header.get("session", "")).lower()).startswith(wanted):
+            sessions.setdefault(session, []).append((path, header))
+    if wanted not in sessions and len(sessions) > 1:
+        raise Refusal(f"more than one session starts with {clip(wanted, 60)!r}; give more of it")
+    found = sessions.get(wanted) or next(iter(sessions.values()), [])
+    return sorted(found, key=lambda journal: "agent" in journal[1])
+
+
+def read_session(path: str) -> Iterator[Entry]:
+    """A journal's entries, less what was rewound. Only the person's own words are `person`; the rest is `relayed`."""
+    return as_said((entry for entry, _ in read_journal(path)), rewound_in(path))
+
+
+def resuming(path: str) -> tuple[str, list[str]] | None:
+    """The folder and the command in which a journal's host takes its session up again. None if it no longer can."""
+    for bookmark in Bookmark.all():
+        if Journal.of(bookmark).path == path and os.path.isfile(bookmark.transcript):
+            session = bookmark.session
+            host = HOSTS.get(session.host)
+            if host and host is host_keeping(bookmark.transcript) and os.path.isdir(session.cwd):
+                return session.cwd, [host.name, host.resume_word, session.id]
+    return None
 
 
 # ══ Places ════════════════════════════════════════════════════════════════════════════════════════════════════════════
@@ -6805,6 +6847,7 @@ class Host:
     name = "other"  # also of its program, and of its folder in the person's home
     title = ""
     shell_variables: tuple[str, ...] = ()  # set in its agent's shell
+    resume_word = "--resume"  # between its name and a session's id, in the command that goes on with that
 
     # Its files
 
@@ -7233,6 +7276,7 @@ class Codex(SettingsHost):
     name = "codex"
     title = "Codex"
     shell_variables = ("CODEX_THREAD_ID", "CODEX_SANDBOX")
+    resume_word = "resume"
     relocated_by = "CODEX_HOME"
     transcripts = ("sessions/**/rollout-*.jsonl*", "archived_sessions/**/rollout-*.jsonl*")
     hooks_file = "hooks.json"
@@ -7595,6 +7639,17 @@ def search(
     return hits[: min(most, sum(not hit.is_from_pool for hit in hits) + MAX_RECALLED)]
 
 
+def search_decisions(store: Store, query: str, most: int, keep: Callable[[Hit], object] | None = None) -> list[Hit]:
+    """What sessions and commits have settled about a matter, the best first, each in the few sentences that say so."""
+    hits = []
+    for shelf in finding_shelves(store.project):
+        for hit, match in store.index.ranked([shelf], query, most, keep=keep):
+            excerpt = excerpt_of(hit, match.on_subject_of(query).rarities, MAX_EXCERPT_BYTES)
+            if excerpt.shared and excerpt.explains:
+                hits.append(hit.but(text=excerpt.text))
+    return sorted(hits, key=lambda hit: -hit.score)[:most]
+
+
 def search_pages(
     folders: Sequence[str], query: str, most: int, keep: Callable[[Hit], object] | None = None
 ) -> list[Hit]:
@@ -7790,7 +7845,7 @@ def _passages(path: str) -> Iterator[Hit]:
     session = journal_header(path).get("session")
     size = 0
     entries: list[Entry] = []
-    for entry in as_said((entry for entry, _ in read_journal(path)), rewound_in(path)):
+    for entry in read_session(path):
         if entry.role == "command" and is_exploring(entry.text):
             continue
         if entries and (entry.role == "progress" or size > PASSAGE_CHARS * (1 if entry.role == "person" else 2)):
@@ -7948,6 +8003,12 @@ def rank_of(hit: Hit) -> int:
 def strength(lesson: Lesson | None) -> float:
     """A lesson's place within its rank. Sessions count most, and a month of age costs 0.05 of one."""
     return max(lesson.sessions, 1) + lesson.confidence + seconds(lesson.updated) / (600 * DAY) if lesson else 0
+
+
+def most_repeated(lessons: Iterable[Lesson]) -> tuple[list[Lesson], list[Lesson]]:
+    """Those that the person has said, and the walls that agents have hit, in several sessions: the most often first."""
+    repeated = sorted((lesson for lesson in lessons if lesson.sessions > 1), key=strength, reverse=True)
+    return [x for x in repeated if x.from_person and not is_wall(x)], [x for x in repeated if is_wall(x)]
 
 
 class Overlap(Record):
@@ -9105,6 +9166,7 @@ def erase(store: Store, lessons: Sequence[Lesson], said: Sequence[str] = (), doo
             remove_file(path)
         for project in all_projects():
             shutil.rmtree(project.folder("wins"), ignore_errors=True)
+        shutil.rmtree(skill_cache(""), ignore_errors=True)
         store.index.discard()
         for lesson in reversed(gone):  # what was named goes last, so that an erasure that is killed can be run again
             _remove_for_good(store, lesson)
@@ -9998,13 +10060,24 @@ SKILLS = {
     "coach": ("memory-coach", "quiz yourself on your own project"),
 }
 IMPORT_SKILL = "memory-import"  # which answers `import --from TOOL`
+HISTORY_SKILL = "memory-history"  # whose verbs are plain commands:
+HISTORY_COMMANDS = {
+    "sessions": "list past sessions, the latest first",
+    "resume": "go on with a past session, in its own host or another",
+    "blame": "see why a file is as it is: its sessions, decisions, commits and lessons",
+    "how": "find the commands that really worked here",
+    "repeats": "see what you keep saying and agents keep hitting, and whether it has stopped",
+    "review": "go through new lessons, candidates and conflicts",
+    "view": "make one offline page of lessons, sessions and what was recalled",
+    "completion": "print tab completion for bash, zsh or fish",
+}
 
 
 def run_skill(name: str, folder: str, arguments: Sequence[str]) -> int:
     """Run a skill's script, as git runs a subcommand. It finds this very file under the name `memory`."""
     script = os.path.join(PACK, "skills", folder, "scripts", f"{name}.py")
     if not os.path.isfile(script):
-        raise Failure(f"`{name}` needs the folder skills/{folder} beside memory.py; copy it from the pack")
+        raise Failure(f"this command needs the folder skills/{folder} beside memory.py; copy it from the pack")
     check_format()
     sys.modules["memory"] = sys.modules[__name__]
     sys.dont_write_bytecode |= __name__ == "__main__"  # run as a script, we may stand in somebody's repository
@@ -11028,7 +11101,7 @@ def command(name: str, *options: Option) -> Callable[[Callable[[argparse.Namespa
 
 
 class Verbs:
-    """A skill's table of subcommands, parsed and printed as the core's commands are."""
+    """A skill's table of subcommands, parsed and printed as the core's are. With no name, each is a plain command."""
 
     def __init__(self, name: str, about: str, default: str = "help") -> None:
         self.name = name
@@ -11038,7 +11111,7 @@ class Verbs:
 
     def add(self, verb: str, *options: Option) -> Callable[[Callable[[argparse.Namespace], Report | None]], None]:
         """A decorator that puts a function in the table. Its docstring is its help."""
-        return lambda run: self.table.update({verb: Command(f"{self.name} {verb}", run, options)})
+        return lambda run: self.table.update({verb: Command(joined(" ", self.name, verb), run, options)})
 
     def main(self) -> NoReturn:
         """Run the verb that the script's arguments name, and exit."""
@@ -12414,6 +12487,8 @@ def _dispatch(name: str, arguments: Sequence[str]) -> int:
         return 0
     if name in SKILLS:
         return run_skill(name, SKILLS[name][0], arguments)
+    if name in HISTORY_COMMANDS:
+        return run_skill("history", HISTORY_SKILL, [name, *arguments])
     if name == "import" and any(word.partition("=")[0] == "--from" for word in arguments):
         return run_skill(name, IMPORT_SKILL, arguments)
     if name not in COMMANDS:
@@ -12473,6 +12548,11 @@ def home_lock(name: str, wait: float = LOCK_SECONDS) -> AbstractContextManager[N
 def skill_home(name: str) -> str:
     """Where a skill keeps its state. Once this folder exists, the worker runs `memory.py NAME maintain` hourly."""
     return home("state", name)
+
+
+def skill_cache(name: str) -> str:
+    """Where a skill keeps what it can make again. The folder is deleted when words are erased or journals expire."""
+    return home("cache", "skills", name)
 
 
 def pool_folder() -> str:
@@ -12832,6 +12912,16 @@ def all_projects() -> list[Project]:
 
 def project_with_key(key: str) -> Project | None:
     return next((project for project in all_projects() if project.key == key), None)
+
+
+def named_project(name: str) -> Project:
+    """The project that a person means by a name, a key or a folder."""
+    named = [project for project in all_projects() if name.lower() in (project.key, project.name.lower())]
+    if len(named) > 1:
+        raise Refusal(f"more than one project has that name; give one of {', '.join(x.key for x in named)}")
+    if not named and not os.path.isdir(name):
+        raise Refusal(f"no project or folder is called {clip(name, 60)!r}; `status` lists the projects")
+    return named[0] if named else find_project(name)
 
 
 def find_project(folder: str = ".", remote: str = "") -> Project:
@@ -13849,6 +13939,21 @@ def parse_time(value: object) -> str:
         raise Refusal(f"{text!r} is no day from 1900 to 9998, or reads two ways; write it as YYYY-MM-DD") from None
 
 
+def parse_since(text: str) -> str:
+    """When a period begins that a person names: a day on their own calendar, `yesterday`, `30d` or `4w`."""
+    said = text.strip().lower()
+    if span := re.fullmatch(r"(\d{1,4}) ?(d|w)(?:ays?|eeks?)?(?: ago)?", said):
+        return now(max(time.time() - int(span[1]) * (DAY if span[2] == "d" else 7 * DAY), 0))
+    if said in ("today", "yesterday"):
+        said = local_day(now(time.time() - DAY * (said == "yesterday")))
+    start = max(parse_time(said.upper()), now(DAY))
+    if start.endswith("T00:00:00Z") and ":" not in said:
+        start = now(time.mktime((int(start[:4]), int(start[5:7]), int(start[8:10]), 0, 0, 0, 0, 0, -1)))
+    if start > now():
+        raise Refusal(f"{local_day(start)} is in the future; give today or an earlier date")
+    return start
+
+
 def _calendar_day(text: str) -> tuple[int, int, int]:
     numbers = re.findall(r"\d+", re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", text))
     words = re.findall(r"[a-z]{3,}", text.lower())
@@ -13887,6 +13992,7 @@ def as_bytes(data: str | bytes) -> bytes:
 
 
 def one_line(text: str) -> str:
+    """A text with one space for each run of spaces and line ends."""
     return " ".join(text.split())
 
 
