@@ -1,0 +1,83 @@
+"""Every session of a project in a few lines, so that no command has to read all the journals."""
+
+from __future__ import annotations
+
+import os
+
+import memory
+from memory_history.cache import of_each_journal
+from memory_history.titles import title_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
+    from typing import Any
+
+CLOSING_BYTES = 300
+SHORT_ID = 8
+
+
+class Summary:
+    """One session, with its subagents' work counted as its own."""
+
+    def __init__(self, project: str, journals: Sequence[dict[str, Any]]) -> None:
+        main = journals[0]
+        self.id: str = main["id"]
+        self.host: str = main["host"]
+        self.project = project  # its key
+        self.path: str = main["path"]
+        self.paths: tuple[str, ...] = tuple(journal["path"] for journal in journals)  # with its subagents'
+        self.started: str = min(journal["started"] for journal in journals)
+        self.ended: str = max(journal["ended"] for journal in journals)
+        self.title: str = main["title"]
+        self.prompts: int = main["prompts"]
+        self.files: tuple[str, ...] = tuple(dict.fromkeys(name for journal in journals for name in journal["files"]))
+        self.closing: str = main["closing"]
+        self.is_subagent: bool = main["is_subagent"]  # the session that started it is not known
+
+    def as_json(self) -> dict[str, object]:
+        """The session as `--json` prints it."""
+        shown = ("id", "host", "project", "path", "started", "ended", "title", "prompts", "files", "closing")
+        return {name: getattr(self, name) for name in shown}
+
+
+def sessions_of(project: memory.Project) -> list[Summary]:
+    """A project's sessions, the one that ended last first."""
+    journals = filter(None, of_each_journal(project, "sessions-1", _summarise).values())
+    by_session: dict[str, list[dict[str, Any]]] = {}
+    for journal in sorted(journals, key=lambda journal: journal["is_subagent"]):
+        by_session.setdefault(journal["id"], []).append(journal)
+    summaries = (Summary(project.key, journals) for journals in by_session.values())
+    return sorted(summaries, key=lambda summary: (summary.ended, summary.id), reverse=True)
+
+
+def short_ids(summaries: Iterable[Summary]) -> dict[str, str]:
+    """Each id's shortest prefix that no other has. Codex's ids begin with the time, so eight digits may not do."""
+    ids = sorted({summary.id for summary in summaries})
+    short = {}
+    for place, full in enumerate(ids):
+        neighbours = ids[max(place - 1, 0) : place] + ids[place + 1 : place + 2]
+        shared = max((len(os.path.commonprefix([full, other])) for other in neighbours), default=0)  # noqa: RUF071
+        short[full] = full[: max(shared + 1, SHORT_ID)]
+    return short
+
+
+def _summarise(path: str) -> dict[str, Any] | None:
+    entries = list(memory.read_session(path))
+    if not entries:
+        return None
+    header = memory.journal_header(path)
+    answers = [entry.text for entry in entries if entry.role == "agent"]
+    edits = (entry.text for entry in entries if entry.role == "edit")
+    return {
+        "id": str(header.get("session") or os.path.basename(path).removesuffix(".md")),
+        "host": str(header.get("host") or "other"),
+        "path": path,
+        "is_subagent": "agent" in header,
+        "started": min(entry.at for entry in entries),
+        "ended": max(entry.at for entry in entries),
+        "title": title_of(entries),
+        "prompts": len({entry.key for entry in entries if entry.role in ("person", "relayed")}),
+        "files": list(memory.unique(name for edit in edits for name in edit.splitlines())),
+        "closing": memory.clip(memory.one_line(answers[-1]), CLOSING_BYTES) if answers else "",
+    }
