@@ -21,6 +21,7 @@ from memory import DAY, Report, Verbs, flag, option
 
 SAVED_PAGE = os.path.join(memory.skill_home("measure"), "dashboard.html")
 SAVED_DASHBOARD = os.path.join(memory.skill_home("measure"), "dashboard.md")
+VIEW_PAGE = os.path.join(memory.skill_cache("history"), "view.html")
 PROGRESS_STEPS = 200  # of a replay, between two updates of its line
 SINCE = option("--since", "from a date on, or the last days or weeks: 30d, 4w", metavar="WHEN")
 PROJECT = option("--project", "one project, by name or folder (`.` for this one)", metavar="NAME")
@@ -90,7 +91,7 @@ def _report(args: argparse.Namespace) -> Report | None:
     if target is None:
         render = markdown.dashboard if args.markdown else text.overview
         return Report(asdict(report), render(report))
-    page = html.page(report, measure_report.usage(history, since))
+    page = html.page(report, measure_report.usage(history, since), view_link() if target == SAVED_PAGE else "")
     if target == "-":  # as bytes, since the page declares its encoding and its policy holds hashes
         sys.stdout.buffer.write(page.encode("utf-8", "replace"))
         return None
@@ -98,6 +99,13 @@ def _report(args: argparse.Namespace) -> Report | None:
         memory.prepare_home()
     memory.write_file(target, page)
     return Report(None, target)
+
+
+def view_link() -> str:
+    """From the saved page to that of `view`, if it is there. A page saved elsewhere may travel, so has none."""
+    if not os.path.isfile(VIEW_PAGE):
+        return ""
+    return os.path.relpath(VIEW_PAGE, os.path.dirname(SAVED_PAGE)).replace(os.sep, "/")
 
 
 def page_target(args: argparse.Namespace) -> str | None:
@@ -172,7 +180,7 @@ def _maintain(args: argparse.Namespace) -> None:
     memory.prepare_home()
     memory.write_file(SAVED_DASHBOARD, markdown.dashboard(report) + "\n", durable=False)
     if os.path.exists(SAVED_PAGE):
-        page = html.page(report, measure_report.usage(history, ""))
+        page = html.page(report, measure_report.usage(history, ""), view_link())
         memory.write_file(SAVED_PAGE, page, durable=False)
 
 

@@ -69,7 +69,7 @@ def test_the_page_shows_the_reports_figures_and_search_finds_lessons_by_their_ev
     report, shown = world.json("measure"), page.locator("details:visible")
     assert page.locator("#hit_rate .value").inner_text() == f"{report['metrics']['hit_rate']['value']:.0%}"
     assert page.locator(".verdict h2").inner_text() == report["holdout"]["headline"]
-    assert page.locator("circle.dot").count() == len(report["weeks"]) == 12
+    assert page.locator("g.week").count() == len(report["weeks"]) == 12
     assert shown.count() == 12
     page.get_by_text("Show more").click()
     assert shown.count() > 12

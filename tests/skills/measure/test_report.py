@@ -347,3 +347,43 @@ def test_real_transcripts_of_every_host_are_counted_alike_by_the_report_and_the_
     assert {host["name"] for host in report["hosts"]} == {"claude", "codex", "gemini"}
     assert replayed["sessions"] == report["sessions"]
     assert replayed["errors"]["total"] == report["metrics"]["error_recurrence"]["counts"]["unique_errors"] > 0
+
+
+@pytest.fixture
+def past(world):
+    """Five sessions in which a lesson saw a wall that no exit code shows. Only the last had the hooks."""
+    home, names = Home(), "abcde"
+    shop = home.project("shop")
+    for age, session in zip((40, 30, 20, 10, 1), names):
+        home.journal(shop, "claude", session, days_ago(age), [ASK, ("command", "ls *.rs | head"), DONE])
+    wall = {"errors": ["zsh: no matches found: *.rs"], "origin": "rule", "kind": "pitfall"}
+    marks = [memory.session_mark(session) for session in names]
+    home.lesson(shop, days_ago(40), "Quote globs.", by="tool", session="a", seen_in=marks, **wall)
+    home.note("session", days_ago(1) + 5, session="e", host="claude", project=shop.key, held_out=False, holdout=0)
+    return home
+
+
+def test_old_history_fills_the_report_and_is_called_the_baseline(past, world):
+    report = world.json("measure")
+    assert (report["memory_on"], report["before_memory"]) == (None, {"sessions": 5, "sessions_with_repeat": 4})
+    assert [(row["text"], row["repeats"], row["before_memory"]) for row in report["returning"]] == [
+        ("Quote globs.", 4, 4)
+    ]
+    assert sum(week["sessions_with_repeat"] for week in report["weeks"]) == 4
+    for form in ([], ["--markdown"], ["--html", "-"]):
+        assert "from before the memory was on" in world.run("measure", *form).stdout
+
+
+def test_sessions_with_the_memory_are_told_from_those_before_it(past, world):
+    past.save()
+    report = world.json("measure")
+    assert (report["before_memory"]["sessions"], report["with_memory"]["sessions"]) == (4, 1)
+    assert (report["returning"][0]["repeats"], report["returning"][0]["before_memory"]) == (4, 3)
+    assert report["weeks"][-1]["sessions_before_memory"] == 0
+    assert "shows no cause" in " ".join(world.run("measure").stdout.split())
+
+
+def test_a_repeat_that_a_journal_and_a_lesson_both_show_counts_once(world):
+    for age in (3, 2, 1):
+        world.learn(user("Run the tests"), shell("make test", MODULE, 2), shell(FIX), agent("Green."), start=ago(age))
+    assert [(row["repeats"], bool(row["lesson"])) for row in world.json("measure")["returning"]] == [(2, True)]

@@ -13,7 +13,7 @@ from typing import NamedTuple
 VOID_ELEMENTS = ("meta", "input")
 # The weekly charts, in SVG units. The margins hold the axes' labels.
 WIDTH, LEFT_MARGIN, TOP_MARGIN, BOTTOM_MARGIN = 500, 44, 10, 24
-LINE_HEIGHT, BAR_HEIGHT = 220, 130
+TALL_HEIGHT, BAR_HEIGHT = 220, 130
 MAX_DATES = 6  # under a chart; more would overlap
 MAX_BAR_WIDTH = 40.0
 
@@ -83,8 +83,9 @@ class Plot:
     def place(self, week: int, value: float) -> Point:
         return Point(LEFT_MARGIN + (week + 0.5) * self.step, self.floor - value / self.top * (self.floor - TOP_MARGIN))
 
-    def points(self) -> list[Point | None]:
-        return [None if value is None else self.place(week, value) for week, value in enumerate(self.values)]
+    def bar(self, selector: str, top: Point, *hint: Html) -> Html:
+        width = min(self.step * 0.66, MAX_BAR_WIDTH)
+        return tag(selector, *hint, x=top.x - width / 2, y=top.y, width=width, height=self.floor - top.y, rx=2)
 
     def marks(self) -> list[tuple[Point, Html]]:
         """Each week that has a value, with the hint that pointing at it shows."""
@@ -106,24 +107,26 @@ class Plot:
         return tag("svg.chart", *axes, *shapes, viewBox=f"0 0 {WIDTH} {self.height}", role="img", aria_label=label)
 
 
-def weekly_shares(starts: Sequence[str], shares: Sequence[float | None], label: str) -> Html:
-    if all(share is None for share in shares):
+def weekly_sessions(starts: Sequence[str], totals: Sequence[int], parts: Sequence[int], past: int, label: str) -> Html:
+    """Each week's sessions, with a part of them marked. The first `past` weeks are shaded as before the memory."""
+    if not any(totals):
         return tag("p.empty", "No data yet.")
-    plot = Plot(starts, shares, lambda share: f"{round(100 * share, 1):g}%", LINE_HEIGHT)
-    dots = [tag("circle.dot", hint, cx=point.x, cy=point.y, r=3.5) for point, hint in plot.marks()]
-    return plot.chart(label, _curve(plot.points(), plot.floor) + dots)
+    plot = Plot(starts, totals, compact, TALL_HEIGHT)
+    shapes = []
+    if past:
+        shapes.append(tag("rect.past", x=LEFT_MARGIN, y=0, width=past * plot.step, height=plot.floor))
+    for week, (total, part) in enumerate(zip(totals, parts)):
+        hint = tag("title", f"From {short_date(starts[week])}: {part:,} of {total:,}")
+        whole, marked = plot.bar("rect.whole", plot.place(week, total)), plot.bar("rect.bar", plot.place(week, part))
+        shapes.append(tag("g.week", hint, whole, marked))
+    return plot.chart(label, shapes)
 
 
 def weekly_amounts(starts: Sequence[str], amounts: Sequence[float], label: str) -> Html:
     if not any(amounts):
         return tag("p.empty", "No data yet.")
     plot = Plot(starts, amounts, compact, BAR_HEIGHT)
-    width = min(plot.step * 0.66, MAX_BAR_WIDTH)
-    bars = [
-        tag("rect.bar", hint, x=point.x - width / 2, y=point.y, width=width, height=plot.floor - point.y, rx=2)
-        for point, hint in plot.marks()
-    ]
-    return plot.chart(label, bars)
+    return plot.chart(label, [plot.bar("rect.bar", point, hint) for point, hint in plot.marks()])
 
 
 def sparkline(values: Sequence[float | None], label: str) -> Html:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import memory
+from memory_measure.echoes import add_echoes
 from memory_measure.ledger import Injection, Ledger, Start, Upvote, read_ledger
 from memory_measure.ledger import Json as Json
 from memory_measure.mistakes import mark_repeats
@@ -30,10 +31,11 @@ class History:
     sessions: list[Session]  # oldest first
     lessons: list[Known]
     ledger: Ledger
-    # These three stay whole in a part of the history.
+    # These stay whole in a part of the history.
     names: dict[str, str]  # of projects, by key
     active: dict[str, list[memory.Lesson]]  # by project; the personal ones under an empty key
     covered_from: dict[str, str]  # when each project that has enough active lessons got the last of those
+    memory_on: str  # when a hook first ran in a session; empty if none has
 
     def only(self, project: str = "", host: str = "") -> History:
         """One project's or one host's part."""
@@ -69,8 +71,11 @@ def load(hooks_since: str) -> History:
         if lesson.scope != "pool"
     ]
     active = _active_by_project(known)
+    add_echoes(sessions, active)
+    memory_on = min((event.at for event in [*ledger.starts, *ledger.injections]), default="")
+    _mark_the_past(sessions, ledger, memory_on)
     ordered = sorted(sessions.values(), key=lambda session: (session.started, session.id))
-    return History(ordered, known, ledger, project_names(projects), active, _covered_from(active))
+    return History(ordered, known, ledger, project_names(projects), active, _covered_from(active), memory_on)
 
 
 def project_names(projects: Sequence[memory.Project]) -> dict[str, str]:
@@ -130,6 +135,13 @@ def _add_groups(sessions: Mapping[str, Session], starts: Iterable[Start]) -> Non
             share, held_out = draws[session.id].pop()
             if not (held_out and session.given):
                 session.holdout, session.held_out = share, held_out
+
+
+def _mark_the_past(sessions: Mapping[str, Session], ledger: Ledger, memory_on: str) -> None:
+    """A session that began earlier, but was still running or was resumed, had the memory."""
+    hooked = {event.session for event in [*ledger.starts, *ledger.injections]}
+    for session in sessions.values():
+        session.before_memory = session.id not in hooked and (not memory_on or session.started < memory_on)
 
 
 def _teaching_host(lesson: memory.Lesson, sessions: Mapping[str, Session]) -> str:

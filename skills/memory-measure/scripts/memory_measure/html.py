@@ -5,14 +5,15 @@ from __future__ import annotations
 import base64
 import hashlib
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 
 import memory
 from memory_measure import charts, words
 from memory_measure.charts import Html, tag
 from memory_measure.holdout import Holdout, Outcome
-from memory_measure.metrics import METRICS, Metric, share
-from memory_measure.report import Overview, Period, Returning, Usage
+from memory_measure.metrics import METRICS, Metric
+from memory_measure.report import Overview, Returning, Usage
 from memory_measure.words import NO_DATA
 
 ASSETS = Path(__file__).resolve().parents[2] / "assets"
@@ -20,10 +21,11 @@ MAX_LESSONS, MAX_BODY_BYTES = 5000, 2000  # more make the page slow to open
 TITLE = "Is the memory helping?"
 TREND_NOTE = "Badges: the last 7 days against the 7 before, in colour when it is more than chance."
 COST_NOTE = "Model calls serve the whole memory, whichever project is shown."
+SOURCES = {"error": "as its lesson words it", "correction": "your correction"}
 SPEAKERS = {"person": "You said", "agent": "An agent said", "tool": "A command printed"}
 
 
-def page(report: Overview, lessons: Sequence[Usage]) -> str:
+def page(report: Overview, lessons: Sequence[Usage], view_link: str = "") -> str:
     style, script = (memory.read_text(str(ASSETS / name)) for name in ("page.css", "page.js"))
     policy = f"default-src 'none'; style-src {_source(style)}; script-src {_source(script)}; base-uri 'none'"
     head = tag(
@@ -37,13 +39,15 @@ def page(report: Overview, lessons: Sequence[Usage]) -> str:
     heading = tag("div", tag("h1", TITLE), tag("p.muted", words.scope_text(report)))
     verdict = _holdout(report.holdout) if report.holdout.outcomes else _glance(report)
     footer = f"Made by memory.py at {report.generated}. It quotes your sessions: read before sharing."
+    theme = tag("button", "Light / dark", id="theme", type="button")
     main = tag(
         "main",
-        tag("header", heading, tag("button", "Light / dark", id="theme", type="button")),
-        tag("section.pair", verdict, _repeats(report.weeks)),
+        tag("header", heading, tag("div.row", _way_to_view(view_link), theme)),
+        _past(report),
+        tag("section.pair", verdict, _repeats(report)),
+        _returning(report),
         _section("Metrics", TREND_NOTE, "cards", *(_card(metric, report) for metric in METRICS)),
         _section("Cost", COST_NOTE, "pair", _learning_cost(report), _recall_cost(report)),
-        _returning(report.returning),
         _parts(report),
         _lessons(lessons),
         tag("footer.muted", footer),
@@ -81,15 +85,40 @@ def _figure(value: str, note: str) -> Html:
 
 def _glance(report: Overview) -> Html:
     """Stands in for the comparison until there is one."""
-    figures = tag(
-        "div.figures",
-        _figure(f"{report.metrics['knowledge_age'].counts['active_lessons']:,}", "lessons kept"),
+    kept = _figure(f"{report.metrics['knowledge_age'].counts['active_lessons']:,}", "lessons kept")
+    figures = tag("div.figures", kept, *(_recall_figures(report) if report.memory_on else _past_figures(report)))
+    caveat = tag("div.caveat", tag("h3", report.holdout.headline), tag("p.muted", *_with_code(report.holdout.detail)))
+    return tag("div.panel.verdict", tag("p.label", "At a glance"), figures, caveat)
+
+
+def _recall_figures(report: Overview) -> list[Html]:
+    return [
         _figure(f"{sum(report.cost.injections.values()):,}", "times recall spoke"),
         _figure(f"{report.metrics['hit_rate'].counts['lessons_used']:,}", "times a lesson was seen to be used"),
         _figure(f"{report.cost.guarded_commands:,}", "commands stopped by a guard"),
-    )
-    caveat = tag("div.caveat", tag("h3", report.holdout.headline), tag("p.muted", *_with_code(report.holdout.detail)))
-    return tag("div.panel.verdict", tag("p.label", "At a glance"), figures, caveat)
+    ]
+
+
+def _past_figures(report: Overview) -> list[Html]:
+    """Until a hook has run, recall has only zeros to show."""
+    return [
+        _figure(f"{report.sessions:,}", "past sessions read"),
+        _figure(f"{report.before_memory.sessions_with_repeat:,}", "sessions repeated an error or a correction"),
+        _figure(f"{report.metrics['first_try_success'].counts['failed_commands']:,}", "commands failed"),
+    ]
+
+
+def _past(report: Overview) -> str:
+    if not report.before_memory.sessions:
+        return ""
+    counts = [f"{title}, {text} had a repeat." for title, text in words.stretch_rows(report)]
+    return tag("p.notice", tag("b", words.past_text(report)), " ", " ".join(counts), id="past")
+
+
+def _way_to_view(link: str) -> Html:
+    if link:
+        return tag("a.button", "Browse the memory", href=link, title="`memory view` renews that page")
+    return tag("span.muted", *_with_code("Browse it with `memory view`"))
 
 
 def _holdout(holdout: Holdout) -> Html:
@@ -120,12 +149,18 @@ def _outcome_row(outcome: Outcome, holdout: Holdout, reach: float) -> list[str]:
     ]
 
 
-def _repeats(weeks: Sequence[Period]) -> Html:
-    title = "Sessions that repeated an earlier error or correction"
-    shares = [share(week.sessions_with_repeat, week.sessions) for week in weeks]
-    chart = charts.weekly_shares([week.start for week in weeks], shares, title)
+def _repeats(report: Overview) -> Html:
+    weeks = report.weeks
+    past = sum(1 for _ in takewhile(lambda week: week.sessions_before_memory == week.sessions, weeks))
+    past = past if report.before_memory.sessions else 0
+    totals, repeating = [week.sessions for week in weeks], [week.sessions_with_repeat for week in weeks]
+    chart = charts.weekly_sessions([week.start for week in weeks], totals, repeating, past, words.REPEATED)
+    keys = [tag("span.key.repeat", "with a repeat"), tag("span.key.all", "all sessions")]
+    if past:
+        keys.append(tag("span.key.before", "before the memory"))
     note = tag("p.muted", "The first weeks have little history to repeat, which flatters them.")
-    return tag("div.panel", tag("p.label", "Week by week"), tag("h3", title), note, chart)
+    title = tag("h3", words.REPEATED)
+    return tag("div.panel", tag("p.label", "Week by week"), title, note, chart, tag("p.keys.muted", *keys))
 
 
 def _card(metric: Metric, report: Overview) -> Html:
@@ -170,22 +205,24 @@ def _cost_panel(title: str, figures: Sequence[Html], label: str, amounts: dict[s
     return tag("div.panel", tag("h3", title), tag("div.figures", *figures), tag("p.label", label), chart)
 
 
-def _returning(rows: Sequence[Returning]) -> Html:
-    table = [["Repeats", "Error or correction", "Project", "Last", "Lesson"]]
-    table += [_returning_row(row, most=rows[0].repeats) for row in rows]
+def _returning(report: Overview) -> Html:
+    rows, has_memory = report.returning, report.with_memory.sessions > 0
+    table = [["Repeats", "Error or correction", "Project", "With memory", "Last", "Lesson"]]
+    table += [_returning_row(row, rows[0].repeats, has_memory) for row in rows]
     content = _table("returning", table) if rows else tag("p.empty", "No error or correction has come back.")
     return _section("Keeps coming back", "Met again by a later session of the same project.", "panel", content)
 
 
-def _returning_row(row: Returning, most: int) -> list[str]:
+def _returning_row(row: Returning, most: int, has_memory: bool) -> list[str]:
     count = tag("div.count", tag("b", f"{row.repeats:,}×"), charts.meter(row.repeats / most))
-    source = f"from `{row.command}`" if row.command else "your correction"
+    source = f"from `{row.command}`" if row.command else SOURCES[row.kind]
     mistake = tag("div", tag(f"p.{row.kind}", row.text), tag("p.muted", *_with_code(source)))
+    recent = f"{row.repeats - row.before_memory:,}×" if has_memory else "–"
     if row.lesson:
         answer = tag("a", memory.short_id(row.lesson.id), href="#lessons", title=row.lesson.text)
     else:
         answer = tag("span.badge.worse", "none yet")
-    return [count, mistake, row.project, charts.short_date(row.last), answer]
+    return [count, mistake, row.project, recent, charts.short_date(row.last), answer]
 
 
 def _parts(report: Overview) -> Html:

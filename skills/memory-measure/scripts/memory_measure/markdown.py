@@ -17,6 +17,8 @@ def dashboard(report: Overview) -> str:
     """Its layout is that of compounding-intelligence's dashboard."""
     return paragraphs(
         ["# Memory metrics", "", f"**Generated:** {report.generated}", "", _escaped(words.scope_text(report))],
+        [words.past_text(report)] if report.before_memory.sessions else [],
+        _section(words.REPEATED, [f"- {title}: {text}" for title, text in words.stretch_rows(report)]),
         _section("Hold-out", [f"**{report.holdout.headline}** {report.holdout.detail}"]),
         _table(words.outcome_table(report.holdout)),
         *(_metric(metric, report.metrics[metric.key]) for metric in METRICS),

@@ -49,7 +49,7 @@ def mistakes_in(entry: memory.Entry, session: str, project: str) -> Iterator[Mis
         for line in entry.error.split("\n"):
             if signatures := memory.error_signatures(line):  # the first is the cause; later lines follow from it
                 text = memory.clip(line, MAX_ERROR_BYTES)
-                command = memory.clip(" ".join(entry.text.split()), MAX_COMMAND_BYTES)
+                command = memory.clip(memory.one_line(entry.text), MAX_COMMAND_BYTES)
                 yield Mistake("error", signatures[0], text, entry.at, session, project, command)
                 return
 

@@ -62,6 +62,7 @@ class Returning:
     last: str
     lesson: Answer | None
     repeats: int
+    before_memory: int = 0  # of the repeats
 
 
 @dataclass(frozen=True)
@@ -78,8 +79,17 @@ class Period:
     start: str
     sessions: int
     sessions_with_repeat: int
+    sessions_before_memory: int
     metrics: dict[str, Reading]
     cost: Cost
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """The sessions from before the memory was on, or those since."""
+
+    sessions: int
+    sessions_with_repeat: int
 
 
 @dataclass(frozen=True)
@@ -95,6 +105,9 @@ class Overview:
     since: str | None
     filters: Filters
     sessions: int
+    memory_on: str | None
+    before_memory: Stretch
+    with_memory: Stretch
     metrics: dict[str, Finding]
     holdout: Holdout
     cost: Cost
@@ -149,6 +162,9 @@ def overview(history: History, filters: Filters, since: str, now: str, holdout_s
         since=began,
         filters=filters,
         sessions=len(window.sessions),
+        memory_on=history.memory_on or None,
+        before_memory=_stretch([session for session in window.sessions if session.before_memory]),
+        with_memory=_stretch([session for session in window.sessions if not session.before_memory]),
         metrics=_findings(window, previous=week(1), current=week(0)),
         holdout=compare(window.finished, holdout_setting),
         cost=cost(window),
@@ -176,7 +192,7 @@ def daily(history: History, filters: Filters, day: str, now: str) -> Daily:
 
 
 def usage(history: History, since: str) -> list[Usage]:
-    """The active lessons, the most used first, and then the newest."""
+    """The active lessons, the most used first, then the most repeated, and then the newest."""
     given: Counter[tuple[str, str]] = Counter()
     used: Counter[tuple[str, str]] = Counter()
     for session in history.sessions:
@@ -189,7 +205,7 @@ def usage(history: History, since: str) -> list[Usage]:
         key = (known.project, known.lesson.id)
         if known.lesson.state == "active":
             rows.append(Usage(known.lesson, history.names.get(known.project), given[key], used[key]))
-    return sorted(rows, key=lambda row: (row.used, row.lesson.updated), reverse=True)
+    return sorted(rows, key=lambda row: (row.used, row.lesson.sessions, row.lesson.updated), reverse=True)
 
 
 def _findings(whole: Window, previous: Window, current: Window) -> dict[str, Finding]:
@@ -213,9 +229,14 @@ def _trend(metric: Metric, previous: Reading, current: Reading) -> Trend:
     return Trend(previous.value, current.value, round(current.value - previous.value, 4), verdict)
 
 
+def _stretch(sessions: Sequence[Session]) -> Stretch:
+    return Stretch(len(sessions), sum(session.has_repeat or bool(session.echoes) for session in sessions))
+
+
 def _period(window: Window) -> Period:
-    repeating = sum(session.has_repeat for session in window.sessions)
-    return Period(window.start, len(window.sessions), repeating, readings(window), cost(window))
+    repeating = _stretch(window.sessions).sessions_with_repeat
+    past = sum(session.before_memory for session in window.sessions)
+    return Period(window.start, len(window.sessions), repeating, past, readings(window), cost(window))
 
 
 def _parts(window: Window, name_of: Callable[[Session | Known], str]) -> list[Part]:
@@ -233,19 +254,39 @@ def _parts(window: Window, name_of: Callable[[Session | Known], str]) -> list[Pa
 
 
 def _returning(window: Window) -> list[Returning]:
-    """The mistakes that came back most often."""
-    history, repeats = window.history, defaultdict(list)
+    """The mistakes that came back most often. Those that one lesson answers are one row, with each session once."""
+    history, found, echoed = window.history, defaultdict(list), defaultdict(list)
     for session in window.sessions:
         for mistake in session.mistakes:
             if mistake.first_at:
-                repeats[mistake.key].append(mistake)
-    counted = [(len(group), max(group, key=lambda mistake: mistake.at)) for group in repeats.values()]
-    counted.sort(key=lambda pair: (pair[0], pair[1].at), reverse=True)
-    rows = []
-    for count, last in counted[:MAX_RETURNING]:
-        candidates = history.active.get("", []) + history.active.get(last.project, [])
-        rows.append(_returned(last, history.names, answer_to(last, candidates), count))
-    return rows
+                found[mistake.key].append(mistake)
+        for echo in session.echoes:
+            echoed[echo.project, echo.identity].append(echo)
+    lessons = {lesson.id: lesson for active in history.active.values() for lesson in active}
+    groups: list[tuple[memory.Lesson | None, list[Mistake]]] = []
+    for group in sorted(found.values(), key=_weight, reverse=True)[:MAX_RETURNING]:
+        last = max(group, key=lambda mistake: mistake.at)
+        answer = answer_to(last, history.active.get("", []) + history.active.get(last.project, []))
+        if answer and (last.project, answer.id) in echoed:
+            echoed[last.project, answer.id] += group
+        else:
+            groups.append((answer, group))
+    groups += [(lessons[lesson], group) for (_, lesson), group in echoed.items()]
+    groups.sort(key=lambda pair: _weight(pair[1]), reverse=True)
+    past = {session.id for session in window.sessions if session.before_memory}
+    return [_summed(group, history.names, lesson, past) for lesson, group in groups[:MAX_RETURNING]]
+
+
+def _weight(group: Sequence[Mistake]) -> tuple[int, str]:
+    return len({mistake.session for mistake in group}), max(mistake.at for mistake in group)
+
+
+def _summed(
+    group: Sequence[Mistake], names: Mapping[str, str], lesson: memory.Lesson | None, past: set[str]
+) -> Returning:
+    sessions = {mistake.session for mistake in group}
+    row = _returned(max(group, key=lambda mistake: mistake.at), names, lesson, len(sessions))
+    return replace(row, first=min(mistake.first_at for mistake in group), before_memory=len(sessions & past))
 
 
 def answer_to(mistake: Mistake, candidates: Sequence[memory.Lesson]) -> memory.Lesson | None:
@@ -279,4 +320,6 @@ def _returned(mistake: Mistake, names: Mapping[str, str], lesson: memory.Lesson 
 
 def described(mistake: Mistake, names: Mapping[str, str], lesson: memory.Lesson | None) -> Json:
     """One repeat, as the replay reports it."""
-    return asdict(_returned(mistake, names, lesson, repeats=1))
+    row = asdict(_returned(mistake, names, lesson, repeats=1))
+    del row["before_memory"]  # a replay has the memory on throughout
+    return row

@@ -17,7 +17,7 @@ from memory_measure.mistakes import Mistake, is_work, mistakes_in
 
 Advice = list[tuple[str, ...]]  # the ways to act on a lesson, each as the commands that it takes
 
-CACHE_VERSION = 2  # raise it when `Session` or `_digest` changes
+CACHE_VERSION = 3  # raise it when `Session` or `_digest` changes
 MAX_CACHE_BYTES = 1_000_000_000  # about a million sessions
 ADVICE_CHARACTERS = 1000  # of a lesson's body: a command that comes later is an example, not its point
 _NAMED_COMMAND = (
@@ -44,9 +44,12 @@ class Session:
     given: list[str] = field(default_factory=list)
     holdout: float = 0.0  # the share in force; 0 when the session took no part in the comparison
     held_out: bool = False
+    echoes: list[Mistake] = field(default_factory=list)  # repeats that a lesson records, each known by the lesson's id
+    before_memory: bool = False  # it was only read afterwards, so recall had no part in it
 
     @property
     def has_repeat(self) -> bool:
+        """By its journal alone, so that the hold-out's outcome does not depend on what has been learned."""
         return any(mistake.first_at for mistake in self.mistakes)
 
 
@@ -81,7 +84,7 @@ class Digest:
 def advice_of(lesson: memory.Lesson) -> Advice:
     """A lesson's fix, or else each command that it says to use. Most prose has none, and so can never show as used."""
     if lesson.fix:
-        return [tuple(" ".join(step.split()) for step in lesson.fix)]
+        return [tuple(map(memory.one_line, lesson.fix))]
     advice: Advice = []
     for clause in re.split(r"[,;:.]\s", lesson.body[:ADVICE_CHARACTERS]):
         recommended = re.split(_RULED_OUT, clause)[0].strip()
@@ -151,7 +154,7 @@ def _digest(name: str, journals: Sequence[Journal], tips: Sequence[Tip]) -> Sess
 def _followed(tips: Sequence[Tip], entries: Sequence[memory.Entry], work: Sequence[memory.Entry]) -> list[str]:
     """The lessons whose advice first succeeded after the agent could have read it."""
     calls = [entry.at for entry in entries if entry.role in ("command", "edit")]
-    passed = [(entry.at, " ".join(entry.text.split())) for entry in work if not entry.exit]
+    passed = [(entry.at, memory.one_line(entry.text)) for entry in work if not entry.exit]
 
     def first_success(command: str) -> str:
         for at, line in passed:

@@ -25,7 +25,8 @@ def overview(report: Overview) -> str:
         return f"No data: {words.scope_text(report)}.\n{advice}"
     holdout = report.holdout
     return paragraphs(
-        [one_line(words.scope_text(report))],
+        [one_line(words.scope_text(report)), *textwrap.wrap(words.past_text(report), WIDTH)],
+        [words.REPEATED, *_columns(words.stretch_rows(report))] if report.sessions else [],
         [holdout.headline, *textwrap.wrap(holdout.detail, WIDTH, initial_indent="  ", subsequent_indent="  ")],
         _columns(words.outcome_table(holdout), right=(1, 2)),
         _metrics(report),
@@ -33,7 +34,7 @@ def overview(report: Overview) -> str:
         _returning(report.returning[:MAX_RETURNING]),
         _parts("By project", report.projects),
         _parts("By host", report.hosts),
-        ["`measure --help` defines each metric, and `measure --html` draws them."],
+        ["`measure --help` defines each metric, `measure --html` draws them, and `view` shows what is behind them."],
     )
 
 

@@ -14,11 +14,12 @@ from memory_measure.report import Filters, Overview, Part, Returning, Trend
 
 Table = list[list[str]]  # the first row is the head
 NO_DATA = "no data"
+REPEATED = "Sessions that repeated an earlier error or correction"
 
 
 def one_line(text: str, limit: int = 400) -> str:
     """Someone's text with nothing in it that a terminal would act on."""
-    return memory.clip("".join(filter(str.isprintable, " ".join(text.split()))), limit)
+    return memory.clip("".join(filter(str.isprintable, memory.one_line(text))), limit)
 
 
 def value_text(metric: Metric, value: float | None, missing: str = NO_DATA) -> str:
@@ -55,6 +56,27 @@ def scope_text(report: Overview) -> str:
     if report.since:
         parts.append(f"{report.since[:10]} to {report.generated[:10]}")
     return " · ".join(parts)
+
+
+def past_text(report: Overview) -> str:
+    """What a reader must know of sessions that were only read afterwards. Empty if there are none."""
+    if not report.before_memory.sessions:
+        return ""
+    if not report.with_memory.sessions:
+        return "All of this is from before the memory was on: it is your baseline, and no effect of recall."
+    return (
+        f"The memory has been on since {(report.memory_on or '')[:10]}. "
+        "Before and after differ in more than the memory, so a change between them shows no cause."
+    )
+
+
+def stretch_rows(report: Overview) -> list[tuple[str, str]]:
+    stretches = {"Before the memory": report.before_memory, "With the memory": report.with_memory}
+    return [
+        (title, f"{part.sessions_with_repeat:,} of {plural(part.sessions, 'session')}")
+        for title, part in stretches.items()
+        if part.sessions
+    ]
 
 
 def lesson_text(row: Returning) -> str:
