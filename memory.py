@@ -27,6 +27,7 @@ Parts 1 to 5 are the loop. Each section has one job, and a name with a leading u
   1 The loop
     Lessons            what is remembered
     Hooks              a host's event, and our answer
+    Notices            one line for the person: what was learned, recalled or retracted
     Short cut          passing over a tool call without loading this file
     Taking in          from a transcript to lessons, and which transcripts
     Worker             the background work
@@ -75,7 +76,9 @@ Parts 1 to 5 are the loop. Each section has one job, and a name with a leading u
   7 Upkeep
     Curate             archiving and merging
     Forget             archiving on request, and erasing for good
-    Share              a lesson for the team, or as a skill
+    Edit               a lesson's words, and where it holds
+    Undo               taking a command's change back
+    Share              a lesson for the team, in an instructions file, or as a skill
     Progress events    what an event holds, and where it comes from
     Recorder           each event recorded once, with a receipt
     Outbox             writes from an agent's sandbox
@@ -90,9 +93,11 @@ Parts 1 to 5 are the loop. Each section has one job, and a name with a leading u
   9 Commands
     Command table      options, reports and questions, for the core and the skills
     MCP                commands as tools, over stdio
-    Reading commands   search, recall, list, show, why, export, status
+    Reading commands   search, recall, list, show, export, status
+    Why command        what was recalled, and where it came from
     Writing commands   remember, import, record, and a lesson's later life
     Distill command    journalling and learning in the foreground
+    First minute       what an install reads, shows and offers
     Setup commands     install, uninstall, settings, health, and the entry points
     Main               one command, and every error as one line
  10 Groundwork
@@ -168,7 +173,7 @@ __all__ = [  # noqa: RUF022
     # Lessons
     "Lesson", "Evidence", "KINDS", "STATES", "lesson_from", "read_lesson", "render_lesson", "short_id", "same_lesson",
     "Store", "lessons_by_project", "erase", "ERASED", "forgotten_ids", "RETRACTED", "is_wall", "triggers",
-    "read_guards", "most_repeated",
+    "read_guards", "most_repeated", "headline",
     # Sessions, and learning from them
     "HOSTS", "Session", "Entry", "read_transcript", "journals", "read_journal", "capture_commits", "standing_rules",
     "Intake", "model_ready", "ask_model", "object_schema", "read_session", "session_journals", "resuming",
@@ -364,7 +369,7 @@ class Lesson(Record):
     state: str = "active"
     confidence: float = 0.7
     actor: str = "agent"  # human, agent or host/model
-    origin: str = "hand"  # hand, remember, import, rule, model or curate
+    origin: str = "hand"  # hand, remember, import, rule, model, curate or edit
     created: str = ""
     updated: str = ""  # when it was last said or confirmed, which decides between two that conflict
     expires: str = ""
@@ -430,7 +435,20 @@ class Lesson(Record):
         """Whether the person said, wrote or edited it."""
         if not self.is_own:
             return False
+        if self.origin == "edit":  # its quotes are the person's, but its words may be an agent's
+            return self.actor == "human"
         return self.actor == "human" or self.edited or any(evidence.by == "person" for evidence in self.evidence)
+
+    @property
+    def is_authored(self) -> bool:
+        """Whether the person wrote or edited its very words, rather than a learner drawing it from theirs."""
+        return self.actor == "human" and self.origin not in ("rule", "model", "curate")
+
+    @property
+    def awaits_review(self) -> bool:
+        """Whether it is a candidate, or in force though the person has neither written it nor looked at it."""
+        is_seen = self.reviewed or self.pinned or self.is_authored or (self.edited and self.origin != "edit")
+        return self.is_own and self.state in ("active", CANDIDATE) and (bool(self.doubt) or not is_seen)
 
     def as_json(self) -> Json:
         """The lesson as `--json` prints it."""
@@ -554,6 +572,7 @@ class HookCall:
         self.index = index
         self.project = find_project(event.cwd or ".")
         self.given = ContextLog(event.session, event.agent)
+        self.recalled: list[Hit] = []
         # Cloning a repository that holds our pack is no consent to a journal.
         self.is_team_only = is_vendored and not (self.project.enabled or is_installed() or setting("store.repository"))
 
@@ -568,6 +587,8 @@ class HookCall:
         try:
             if self.project.is_on and STAGES[self.event.stage]:
                 _reply(self.host, self.event, Answer(context=self._context(), notice=self._notice()))
+            elif self.project.is_on and self.event.stage == "turn":
+                _reply(self.host, self.event, Answer(notice=self._notice()))
             if may_write and (self.event.command or self.event.files):
                 attempt(keep_watch_list, self.host, self.event.cwd, Store(self.project, self.index))
         finally:
@@ -627,7 +648,16 @@ class HookCall:
         text, hits = recall(context, moment, subject, files=event.files, failed=event.failed)
         if hits:
             self.given.add_shown(moment, hits)
-            items = [{"id": hit.id, "type": hit.type, "score": round(hit.score, 3)} for hit in hits]
+            self.recalled += hits
+            items = [
+                {
+                    "id": hit.id,
+                    "type": hit.type,
+                    "score": round(hit.score, 3),
+                    "reason": context.reason_for(hit, moment),
+                }
+                for hit in hits
+            ]
             self._log("inject", moment=moment, items=items, bytes=len(text.encode()))
             if not self.is_team_only:
                 with suppress(OSError):
@@ -635,12 +665,17 @@ class HookCall:
         return text
 
     def _notice(self) -> str:
-        """What the person has to know, which is told at a start."""
-        if self.event.stage == "start":
-            with suppress(OSError):
-                if notices := joined(" ", guards_warning(), stray_warning(), *take_notices()):
-                    return clip(f"memory.py: {notices}", MAX_NOTICE_BYTES)
-        return ""
+        """What the person is told: faults at a start, news between turns, and whatever has just been recalled."""
+        event = self.event
+        parts = []
+        with suppress(OSError):
+            if event.stage == "start":
+                parts += [guards_warning(), stray_warning(), *take_notices()]
+            is_between_turns = event.stage in ("start", "prompt", "turn") and not (event.agent or event.is_unheard)
+            if is_between_turns and not self.is_team_only:
+                parts.append(take_news(self.project, self.index))
+        notice = joined(" ", *parts, recall_notice(self.recalled))
+        return notice and clip(f"memory.py: {notice}", MAX_NOTICE_BYTES)
 
     def _has_work(self) -> bool:
         """Whether to wake the worker."""
@@ -676,6 +711,45 @@ def attempt(job: Callable[..., object], *arguments: object) -> bool:
         log_error(job.__name__.strip("_").replace("_", " "), error)
         return False
     return True
+
+
+# ══ Notices ═══════════════════════════════════════════════════════════════════════════════════════════════════════════
+
+
+NOTICE_BYTES = 70  # of a lesson's words, so that a notice stays one line
+_NEXT_STEP = {"learned": "forget", "retracted": "restore"}  # the command that takes one piece of news back
+
+
+def take_news(project: Project, index: Index) -> str:
+    """What was learned or retracted in a project since the person was last told."""
+    paths = list_folder(project.folder("news"))
+    news: dict[str, list[Lesson]] = {verb: [] for verb in _NEXT_STEP}
+    for path in paths:
+        remove_file(path)
+    for path in paths if paths and setting("notices.level") != "none" else ():
+        verb, _, digits = os.path.basename(path).partition("-")
+        for lesson in Store(project, index).with_ids([digits])[:1]:
+            if verb in news and (lesson.state == "active") == (verb == "learned"):  # else it is stale by now
+                news[verb].append(lesson)
+    return joined(" ", *(_news_of(verb, lessons) for verb, lessons in news.items() if lessons))
+
+
+def _news_of(verb: str, lessons: Sequence[Lesson]) -> str:
+    first = Hit.of(max(lessons, key=strength))
+    command = f"{_NEXT_STEP[verb]} {short_id(first.id)}" if len(lessons) == 1 or verb == "retracted" else "review"
+    return _notice_of(verb, first, len(lessons), command)
+
+
+def recall_notice(hits: Sequence[Hit]) -> str:
+    if not hits or setting("notices.level") != "all":
+        return ""
+    return _notice_of("recalled", hits[0], len(hits), "why")
+
+
+def _notice_of(verb: str, first: Hit, count: int, command: str) -> str:
+    words = headline(first.lesson, NOTICE_BYTES) if first.lesson else clip(neutral(first.title), NOTICE_BYTES)
+    others = f" and {count - 1} more" if count > 1 else ""
+    return f'{verb.capitalize()} {short_id(first.id)} "{words}"{others} (memory {command}).'
 
 
 # ══ Short cut ═════════════════════════════════════════════════════════════════════════════════════════════════════════
@@ -1842,7 +1916,7 @@ class Facts(Record):
     is_erased: bool = False  # the person has erased it, though the team or a pool still has it
     is_superseded: bool = False
     is_own_again: bool = False  # it is the person's own lesson, come back from a pool
-    is_retired: bool = False  # a lesson drawn from this passage no longer stands
+    is_retired: bool = False  # this passage was forgotten, or a lesson drawn from it no longer stands
     are_files_gone: bool = False
     rivals: Sequence[Lesson] = ()
 
@@ -1852,12 +1926,15 @@ class Verdict(Record):
     reason: str
 
 
+CALLED_UP = Verdict(True, "this is its moment")
+
+
 def gate(facts: Facts) -> Verdict:
     """Whether an item is given to an agent, and why. It reads nothing, not even the clock."""
     if objection := _objection(facts):
         return Verdict(False, objection)
     if not facts.match:
-        return Verdict(True, "this is its moment")
+        return CALLED_UP
     if facts.hit.score < facts.bar:
         return Verdict(False, "it does not stand out from the others that match")
     if facts.overlap and facts.excerpt:
@@ -1877,7 +1954,7 @@ def _objection(facts: Facts) -> str:
     if not lesson:
         if facts.strays >= MAX_STRAYS:
             return "it keeps winning for unrelated prompts"
-        return "a lesson drawn from it no longer stands" if facts.is_retired else ""
+        return "it was forgotten, or a lesson drawn from it no longer stands" if facts.is_retired else ""
     if lesson.state != "active":
         return f"it is {lesson.state}"
     if lesson.doubt:
@@ -1972,6 +2049,12 @@ def _finding_verdict(facts: Facts, overlap: Overlap, excerpt: Excerpt) -> Verdic
 EARLIER_BYTES = 30_000  # at a journal's end, in which the last prompts and edits are looked for
 MAX_CHECKED_FILES = 20  # of one lesson, each time that it is given
 RENAME_COMMITS = 300  # in which to look for a file's earlier names
+_CALLED_UP_BY = {
+    "start": "a session starts with what is pinned, most repeated or unfinished",
+    "prompt": "this is its occasion",
+    "tool": "it is about that command or file",
+    "error": "it is about that error",
+}
 
 
 class Weighed(Record):
@@ -2010,6 +2093,15 @@ class Context:
         verdict = gate(facts)
         self.verdicts[facts.hit.id] = Weighed(facts.hit, verdict)
         return verdict.is_given
+
+    def reason_for(self, given: Hit, moment: str) -> str:
+        """Why an item was given, in words that hold nobody's text."""
+        weighed = self.verdicts.get(given.id)
+        if moment == "prompt" and weighed and weighed.verdict.is_given and weighed.verdict != CALLED_UP:
+            return weighed.verdict.reason
+        if moment == "prompt" and not given.lesson:
+            return "it is on the same matter as another that is given"
+        return _CALLED_UP_BY[moment]
 
     def admit(self, hits: Iterable[Hit], is_occasion: bool = True) -> Iterator[Hit]:
         """The lessons that the gate lets into this context, each once and with any note that it needs."""
@@ -2081,7 +2173,9 @@ class Context:
         return next((text for text in said if len(subject_of(text)) > 1), "")
 
     def is_retired(self, passage: Hit) -> bool:
-        """Whether a lesson drawn from a passage no longer stands, which dates the passage too."""
+        """Whether the person has forgotten a passage, or a lesson drawn from it no longer stands."""
+        if os.path.exists(self.store.mute_mark(passage)):
+            return True
         cited = self.store.cited()
         return any(not self.store.stands_on(turn.key) for turn in passage.turns if turn.key in cited)
 
@@ -2383,6 +2477,18 @@ def frame_line(hit: Hit, limit: int) -> str:
     return f"{opening}{clip(neutral(text[:limit]), room)}\n"
 
 
+def headline(lesson: Lesson, size: int) -> str:
+    """A lesson on one short line, for the person. A long wall is its command and the end of its error: the cause."""
+    text = neutral(lesson.gist[: 4 * size])
+    if len(text) <= size or lesson.origin != "rule" or not (lesson.errors and lesson.commands):
+        return clip(text, size)
+    opening = f"`{lesson.commands[0]}` fails: "
+    clauses = neutral(lesson.errors[0]).split(": ")
+    while len(opening + ": ".join(clauses)) > size and len(clauses) > 1:
+        del clauses[0]
+    return clip(opening + ": ".join(clauses), size)
+
+
 def _attribution(lesson: Lesson) -> str:
     if lesson.scope == "pool":
         return f"unverified community knowledge ×{max(lesson.signers, 1)}"
@@ -2461,15 +2567,16 @@ def guards_warning() -> str:
     return ""
 
 
-def set_guard(project: Project, lesson: Lesson, prefix: str | None) -> None:
+def set_guard(store: Store, lesson: Lesson, prefix: str | None) -> None:
     """Guard a command prefix with a lesson, or with None lift that lesson's guards."""
     with home_lock("store"):
         before = read_guards()
         guards = [guard for guard in before if guard.id not in lesson.ids or prefix not in (None, guard.prefix)]
         if prefix:
-            place = "" if lesson.scope == "personal" else project.key
+            place = "" if lesson.scope == "personal" else store.project.key
             guards.append(Guard(lesson.id, prefix, clip(neutral(lesson.text), LESSON_BYTES), place, lesson.path))
         if guards != before:
+            store.keep_original(home("guards.json"))
             write_json(home("guards.json"), {"guards": [guard.fields() for guard in guards]})
 
 
@@ -2584,7 +2691,7 @@ class Capture:
             if entries and not project and not session.ours:
                 project = _project_of(bookmark, fallback, enrol)
                 bookmark.project = project.key
-                self.tally.sessions += project.is_on
+                self.tally.sessions += project.is_on and not session.agent
             if session.ours or (project and not project.is_on):
                 bookmark.session = session.but(pending={})  # not even a call without its result is kept
                 yield Batch(project, [])
@@ -2931,6 +3038,14 @@ class Reader:
         return Entry(role, text, key=key, exit=status, error="\n".join(lines))
 
 
+def first_time_in(transcript: str) -> str:
+    """When a transcript began, if it says so near its start."""
+    with suppress(OSError):
+        if first := re.search(rb"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d", read_part(transcript, size=20_000)):
+            return f"{first[0].decode()}Z"
+    return ""
+
+
 def texts_in(value: object) -> list[str]:
     """Every string in a JSON value, keys aside."""
     if isinstance(value, (dict, list)):
@@ -3212,6 +3327,11 @@ def append_journal(bookmark: Bookmark, entries: Sequence[Entry]) -> None:
     bookmark.journal_size = file_size(path)
 
 
+def host_in_name(journal: str) -> str:
+    """The host that a journal's name tells of, after its day."""
+    return os.path.basename(journal)[len("2000-01-01-") :].partition("-")[0]
+
+
 def render_entry(entry: Entry) -> str:
     """An entry as Markdown. Lines that would read as a heading or an error are escaped, so text cannot forge either."""
     aside = " · aside" if entry.aside else ""
@@ -3477,7 +3597,16 @@ def learn_from(proposals: Iterable[Proposal], sources: Sequence[Source], store: 
                 tally.count_lesson(outcome.lesson, outcome.is_new)
             if outcome.lesson.state != CANDIDATE:
                 learned.append(outcome)
+                if outcome.is_new:
+                    tell("learned", outcome.lesson, store.project)
     return learned
+
+
+def tell(verb: str, lesson: Lesson, project: Project, is_news: bool = True) -> None:
+    """Write down that a lesson was `learned` or `retracted`. The next hook between turns tells the person news."""
+    write_ledger(verb, id=lesson.id, project=project.key)
+    if is_news:
+        write_file(project.folder("news", f"{verb}-{id_digits(lesson.id)}"), "", durable=False)
 
 
 def drop_proposal(error: Refusal, tally: Tally) -> None:
@@ -3818,6 +3947,7 @@ def retract(store: Store, lessons: Sequence[Lesson], said_at: str) -> int:
     ended = [x for x in lessons if x.is_own and x.state in ("active", CANDIDATE) and x.updated <= said_at]
     for lesson in ended:
         store.change(lesson, state="archived", retired=said_at)
+        tell("retracted", lesson, store.project, is_news=lesson.state == "active")
     return len(ended)
 
 
@@ -4271,7 +4401,7 @@ def habit_proposals(entry: Entry, witness: Witness) -> Iterator[Proposal]:
 
     Code cannot tell a habit from a task that came up twice, so each is only a candidate.
     """
-    prose = typed(entry.text)
+    prose = prose_in(entry.text)
     if len(prose) > MAX_RULE_CHARS or MASK in prose:
         return
     for sentence in sentences_in(prose):
@@ -4288,8 +4418,10 @@ def habit_proposals(entry: Entry, witness: Witness) -> Iterator[Proposal]:
 
 
 def _is_an_order(clause: str) -> bool:
-    verb = clause.split()[0].lower()
-    is_verb = verb.isalpha() and re.match(_VERB, verb) and (verb == "do" or verb not in STOP_WORDS)
+    verb, following, *_ = clause.lower().split()
+    is_verb = (
+        verb.isalpha() and re.match(_VERB, verb) and (verb == "do" or verb not in STOP_WORDS) and following != "of"
+    )
     return bool(is_verb) and not re.search(rf"{_POINTING}|[(){{}}=]|\b(?:is|are|was)\b", clause)
 
 
@@ -4612,6 +4744,7 @@ def clear_walls(store: Store, entries: Sequence[Entry], witness: Witness) -> Non
                 continue
             if len(witness.sessions_with(f"cleared {wall.id} {wall.updated}")) >= _proof_needed(wall):
                 store.change(wall, state="archived", retired=entry.at, tags=extended(wall.tags, [CLEARED]))
+                tell("retracted", wall, store.project)
 
 
 # ══ Cures ═════════════════════════════════════════════════════════════════════════════════════════════════════════════
@@ -6019,6 +6152,7 @@ class Store:
         self.shelves = lesson_shelves(project)
         self.own = [shelf for shelf in self.shelves if shelf.scope in OWN_SCOPES]
         self.trusted = [shelf for shelf in self.shelves if shelf.scope != "pool"]
+        self.originals: dict[str, bytes | None] | None = None  # of the files that it changes, if `undo` may need them
 
     def seen_from(self, project: Project) -> Store:
         """Another project's view, through the same open index."""
@@ -6036,7 +6170,7 @@ class Store:
 
     def lesson(self, prefix: str) -> Lesson:
         """The one lesson whose id starts with `prefix`, in this project or else in any other."""
-        hit = self._find(prefix, "lesson") or self.find(prefix)
+        hit = self.look_up(prefix, "lesson") or self.find(prefix)
         if not hit.lesson:
             erasing = f", and `forget --session {hit.ref}` erases its session" if hit.type == "journal" else ""
             raise Refusal(f"{short_id(hit.id)} is no lesson but part of a {hit.type}; `show` reads it{erasing}")
@@ -6044,11 +6178,11 @@ class Store:
 
     def find(self, prefix: str) -> Hit:
         """As `lesson`, for an item of any type."""
-        if not (hit := self._find(prefix, *SHELF_TYPES.values())):
-            raise Refusal(f"no lesson has the id {clip(scrub(prefix), 80)!r}; `list` and `search` show ids")
+        if not (hit := self.look_up(prefix, *SHELF_TYPES.values())):
+            raise Refusal(f"no lesson has the id {clip(scrub(prefix), 80)!r}; `list`, `search` and `sessions` show ids")
         return hit
 
-    def _find(self, prefix: str, *types: str) -> Hit | None:
+    def look_up(self, prefix: str, *types: str) -> Hit | None:
         digits = id_digits(prefix.strip().lower())
         if not (digits.isalnum() and digits.isascii()):
             return None
@@ -6061,6 +6195,18 @@ class Store:
             if hits:
                 return min(hits, key=lambda hit: bool(hit.lesson and hit.lesson.state != "active"))
         return None
+
+    def finding(self, prefix: str) -> Hit | None:
+        """The finding of this project that recall has shown under an id, unless a lesson's starts so too."""
+        digits = id_digits(prefix.strip().lower())
+        if len(digits) < _MIN_ID_DIGITS or self.look_up(prefix, "lesson"):
+            return None
+        hits = self.index.starting(finding_shelves(self.project), id_key(digits))
+        return hits[0] if len({hit.id for hit in hits}) == 1 else None
+
+    def mute_mark(self, finding: Hit) -> str:
+        """The empty file that keeps a finding from being recalled."""
+        return self.project.folder("muted", slug(id_digits(finding.id), 16))
 
     def with_ids(self, ids: Iterable[str], shelves: Sequence[Shelf] | None = None) -> list[Lesson]:
         """The lessons that have or had one of these ids."""
@@ -6160,15 +6306,21 @@ class Store:
     def shelf(self, scope: str) -> Shelf:
         return Shelf(lesson_folder(self.project, scope), "lesson", scope)
 
+    def keep_original(self, path: str, is_new: bool = False) -> None:
+        if self.originals is not None and path not in self.originals:
+            self.originals[path] = None if is_new else bytes_if_any(path)
+
     def write(self, lesson: Lesson) -> Lesson:
         shelf = self.shelf(lesson.scope)
         with self.locked(), self.index.changing(shelf) as written:
             written.append(write_lesson(lesson, shelf.path))
+            self.keep_original(written[0].path, is_new=True)
         return written[0]
 
     def change(self, lesson: Lesson, **changes: Any) -> Lesson:
         """Rewrite some fields of a lesson, on top of whatever its file says by now."""
         with self.locked(), self.index.changing(_shelf_holding(lesson)) as written:
+            self.keep_original(lesson.path)
             written.append(rewrite_lesson(read_lesson(lesson.path, lesson.scope), **changes))
         return written[0]
 
@@ -6177,6 +6329,7 @@ class Store:
 
     def delete(self, lesson: Lesson) -> None:
         with self.locked(), self.index.changing(_shelf_holding(lesson)) as written:
+            self.keep_original(lesson.path)
             remove_file(lesson.path)
             written.append(lesson)
 
@@ -6223,6 +6376,7 @@ class Store:
                     else:
                         stated = lesson if lesson.file_states else with_file_states(lesson, self.project)
                         written.append(write_lesson(stated, shelf.path, durable))
+                        self.keep_original(written[-1].path, is_new=True)
             for lesson in filter(_may_replace_another, [*present, *written]):
                 self.settle(lesson)
         return len(written)
@@ -7619,11 +7773,15 @@ def host_of_line(line: Json, keeper: Host) -> Host | None:
 _PASSAGE_WEIGHT = 0.8  # a lesson is already distilled, so it goes ahead of an equal passage
 
 
+MAX_DECISIONS = 2  # that open the answer to "why did we…"
+_ASKS_WHY = r"(?i)\W*(?:why|how come)\b|.{0,30}\b(?:did|have) (?:we|i) (?:decide|agree|settle|choose|chose)"
+
+
 def search(
     store: Store, shelves: Sequence[Shelf], query: str, most: int, keep: Callable[[Hit], object] | None = None,
     deep: bool = False,
 ) -> list[Hit]:  # fmt: skip
-    """The best hits of every type. Lessons must pass `keep`, and a pool's come last."""
+    """The best hits of every type that pass `keep`. A pool's come last, and decisions first if the query asks why."""
     hits = []
     for kind in unique(shelf.type for shelf in shelves):
         group = [shelf for shelf in shelves if shelf.type == kind]
@@ -7631,23 +7789,43 @@ def search(
             ranked = ranked_lessons(store.index, group, query, most + MAX_RECALLED, keep=keep, deep=deep)
             hits += [hit for hit, _ in ranked if hit.lesson and not store.successors(hit.lesson, group)]
         else:
-            for hit, match in store.index.ranked(group, query, most):
+            for hit, match in store.index.ranked(group, query, most, keep=keep):
                 best = match.turns.index(max(match.turns)) if hit.turns else 0
                 text = spoken(hit.turns[best : best + 2]) or hit.text
                 hits.append(hit.but(text=text, score=_PASSAGE_WEIGHT * hit.score))
     hits.sort(key=lambda hit: (hit.is_from_pool, -hit.score))
+    if re.match(_ASKS_WHY, query):
+        hits = _behind_decisions(hits, _decisions(store, shelves, query, MAX_DECISIONS, keep))
     return hits[: min(most, sum(not hit.is_from_pool for hit in hits) + MAX_RECALLED)]
+
+
+def _behind_decisions(hits: Sequence[Hit], decisions: Sequence[Hit]) -> list[Hit]:
+    """Only a lesson that matches better than everything else stays ahead of them."""
+    leading = list(takewhile(lambda hit: hit.lesson and not hit.is_from_pool, hits))
+    settled = {hit.id for hit in decisions}
+    rest = (hit for hit in hits[len(leading) :] if hit.id not in settled)
+    return [*leading, *(hit.but(note="decision") for hit in decisions), *rest]
 
 
 def search_decisions(store: Store, query: str, most: int, keep: Callable[[Hit], object] | None = None) -> list[Hit]:
     """What sessions and commits have settled about a matter, the best first, each in the few sentences that say so."""
-    hits = []
-    for shelf in finding_shelves(store.project):
-        for hit, match in store.index.ranked([shelf], query, most, keep=keep):
-            excerpt = excerpt_of(hit, match.on_subject_of(query).rarities, MAX_EXCERPT_BYTES)
-            if excerpt.shared and excerpt.explains:
-                hits.append(hit.but(text=excerpt.text))
-    return sorted(hits, key=lambda hit: -hit.score)[:most]
+    return _decisions(store, finding_shelves(store.project), query, most, keep)
+
+
+def _decisions(
+    store: Store, shelves: Sequence[Shelf], query: str, most: int, keep: Callable[[Hit], object] | None
+) -> list[Hit]:
+    """Ranked by the sentences that would be shown, since a long matter has many words by chance."""
+    found = []
+    for kind in ("journal", "commit"):
+        group = [shelf.but(scope=FINDINGS) for shelf in shelves if shelf.type == kind]
+        for hit, match in store.index.ranked(group, query, max(most, NEAREST), keep=keep):
+            overlap = match.on_subject_of(query)
+            excerpt = excerpt_of(hit, overlap.rarities, MAX_EXCERPT_BYTES)
+            if excerpt.explains and excerpt.shared:
+                share = (excerpt.rarity + excerpt.densest) / (2 * overlap.asked)
+                found.append(hit.but(text=excerpt.text, score=(hit.score + share) / 2))
+    return sorted(found, key=lambda hit: -hit.score)[:most]
 
 
 def search_pages(
@@ -7656,6 +7834,20 @@ def search_pages(
     """The best sections of the Markdown pages in some folders, read as a wiki's are."""
     shelves = [Shelf(folder, "wiki") for folder in folders]
     return [hit for hit, _ in Index().ranked(shelves, query, most, keep=keep)]
+
+
+def matched_words(text: str, query: str) -> tuple[str, ...]:
+    """The words of a text, as they are written there, that a query has found."""
+    wanted = set(terms(query))
+    wanted = (wanted - common_terms()) or wanted
+    return unique(word for word in bare_words(text) if not wanted.isdisjoint(terms(word)))
+
+
+def from_best_sentence(text: str, query: str, size: int) -> str:
+    """A text that begins where most of a query's words are, if they would not be among its first `size` characters."""
+    best = max(sentences_in(text), key=lambda sentence: len(set(terms(sentence)) & set(terms(query))), default="")
+    start = text.find(best)
+    return f"… {text[start:]}" if start and start + len(best) > size else text
 
 
 def spoken(turns: Iterable[Turn], limit: int = 1000) -> str:
@@ -9043,8 +9235,7 @@ def curate(store: Store, use_model: bool, dry_run: bool) -> list[Step]:
 
 def _is_exempt(lesson: Lesson) -> bool:
     """What the person pinned, wrote or edited is theirs to retire."""
-    is_written = lesson.actor == "human" and lesson.origin in ("hand", "remember", "import")
-    return lesson.pinned or lesson.edited or is_written
+    return lesson.pinned or lesson.edited or lesson.is_authored
 
 
 def _reason_to_archive(lesson: Lesson, cutoff: str, used: set[str]) -> str:
@@ -9125,8 +9316,9 @@ def forget(store: Store, lesson: Lesson) -> None:
             if copy.is_own:
                 store.archive(copy)
             else:
+                store.keep_original(copy.path + RETRACTED)
                 write_file(copy.path + RETRACTED, _RETRACTION)
-        set_guard(store.project, lesson, None)
+        set_guard(store, lesson, None)
 
 
 def restore(store: Store, lesson: Lesson) -> Lesson:
@@ -9166,7 +9358,8 @@ def erase(store: Store, lessons: Sequence[Lesson], said: Sequence[str] = (), doo
             remove_file(path)
         for project in all_projects():
             shutil.rmtree(project.folder("wins"), ignore_errors=True)
-        shutil.rmtree(skill_cache(""), ignore_errors=True)
+        for folder in (skill_cache(""), home("undo")):
+            shutil.rmtree(folder, ignore_errors=True)
         store.index.discard()
         for lesson in reversed(gone):  # what was named goes last, so that an erasure that is killed can be run again
             _remove_for_good(store, lesson)
@@ -9190,7 +9383,7 @@ def find_session(store: Store, prefix: str) -> str:
     if prefix in sessions or len(sessions) == 1:
         return min(sessions, key=len)
     count = "more than one" if sessions else "no"
-    raise Refusal(f"{count} session starts with {clip(prefix, 60)!r}; `search --in journal` shows them")
+    raise Refusal(f"{count} session starts with {clip(prefix, 60)!r}; `sessions` lists them")
 
 
 def erase_session(store: Store, session: str) -> tuple[list[Lesson], list[str]]:
@@ -9232,7 +9425,7 @@ def _every_lesson(store: Store) -> list[Lesson]:
 
 
 def _remove_for_good(store: Store, lesson: Lesson) -> None:
-    set_guard(store.project, lesson, None)
+    set_guard(store, lesson, None)
     for known in lesson.ids:
         if re.fullmatch(r"blake3:[0-9a-f]{64}", known):
             write_file(tombstone(known), "")
@@ -9284,6 +9477,143 @@ def _blank(found: re.Match[str]) -> str:
     return (ERASED if size >= len(ERASED) else "[]").ljust(size)
 
 
+# ══ Edit ══════════════════════════════════════════════════════════════════════════════════════════════════════════════
+
+
+def editable_text(lesson: Lesson) -> str:
+    """A lesson as a person edits it. Its title stands above it, unless that was only cut from its opening."""
+    return f"{lesson.body}\n" if lesson.text == lesson.body else f"# {lesson.title}\n\n{lesson.body}\n"
+
+
+def reword(store: Store, lesson: Lesson, text: str, actor: str) -> Lesson:
+    """Give a lesson other words, as an edit by hand does: its evidence, triggers and former ids stay."""
+    heading, _, rest = text.strip().partition("\n")
+    has_title = heading.startswith("# ") and rest.strip()
+    new = lesson_from({"title": heading[2:], "body": rest} if has_title else {"body": text})
+    if new.text == lesson.text:
+        return lesson
+    if store.twin(new.but(scope=lesson.scope)):
+        raise Refusal(f"{short_id(new.id)} says just that already; `forget {short_id(lesson.id)}` instead")
+    changes = {"title": new.title, "origin": "edit", "actor": actor, "updated": now(), "conflicts": None}
+    with store.locked():
+        store.keep_original(lesson.path)
+        written = read_text(lesson.path, MAX_LESSON_FILE_BYTES)
+        changed = update_front_matter(written, {**changes, "former_ids": extended((), lesson.ids)})
+        opening = changed.removesuffix(parse_front_matter(changed)[1])
+        write_file(os.path.realpath(lesson.path), f"{opening}{new.body}\n")
+        store.refresh()
+        for rival in filter(lambda rival: rival.is_own, store.rivals(lesson)):  # the new words may end the dispute
+            store.change(rival, conflicts=tuple(known for known in rival.conflicts if known not in lesson.ids))
+        return store.settle(read_lesson(lesson.path, lesson.scope))
+
+
+def move(store: Store, lesson: Lesson, scope: str) -> Lesson:
+    """Have one of the person's lessons hold in every project, or in this one only."""
+    if scope == lesson.scope:
+        return lesson
+    moved = with_file_states(lesson.but(scope=scope, file_states=()), store.project)
+    with store.locked():
+        if twin := store.twin(moved):
+            moved = store.change(twin, **store.merged(twin, moved), state=lesson.state, doubt=lesson.doubt)
+        else:
+            moved = store.write(moved.but(reviewed=lesson.reviewed or lesson.edited))
+        store.delete(lesson)
+        return store.settle(moved)
+
+
+# ══ Undo ══════════════════════════════════════════════════════════════════════════════════════════════════════════════
+
+
+MAX_UNDO = 20  # changes in one project that can be taken back, the latest first
+
+
+class Reversal(Record):
+    """How to put one file back. It holds only the stretch that changed, since the rest may be none of ours to copy."""
+
+    path: str
+    written: str  # the hash of the file as the change left it; empty if there was none
+    start: int
+    end: int
+    before: str | None  # the bytes that stood there, one to a character; None if there was no file
+
+    @classmethod
+    def of(cls, path: str, before: bytes | None, after: bytes | None) -> Reversal:
+        old = (before or b"").decode("latin-1")
+        new = (after or b"").decode("latin-1")
+        start = _same_opening(old, new)
+        same_end = _same_opening(old[start:][::-1], new[start:][::-1])
+        stretch = None if before is None else scrub(old[start : len(old) - same_end])
+        return cls(path, _hash_of(after), start, len(new) - same_end, stretch)
+
+    def apply(self) -> None:
+        if self.before is None:
+            remove_file(self.path)
+        else:
+            data = bytes_if_any(self.path) or b""
+            stretch = self.before.encode("latin-1", "replace")
+            write_file(os.path.realpath(self.path), data[: self.start] + stretch + data[self.end :])
+
+
+class LastChange(Record):
+    path: str  # of the file that tells of it
+    what: str  # the command, with the ids that it was given
+    reversals: Sequence[Reversal]
+
+    @classmethod
+    def of(cls, project: Project) -> LastChange:
+        if not (paths := list_folder(home("undo", project.key), ".json")):
+            raise Refusal("no change of this project's lessons is left to undo")
+        saved = read_state(paths[-1])
+        rows = saved["reversals"] if isinstance(saved.get("reversals"), list) else [None]
+        reversals = list(filter(None, map(Reversal.restored, rows)))
+        if len(reversals) < len(rows):
+            raise Refusal(f"{paths[-1]} is damaged, so the last change cannot be undone; delete it")
+        return cls(paths[-1], str(saved.get("what")), reversals)
+
+    def undo(self) -> None:
+        """Refuses if it would lose a later change. Files come back before any goes, in case we are killed."""
+        with home_lock("store"):
+            for reversal in self.reversals:
+                if _hash_of(bytes_if_any(reversal.path)) != reversal.written:
+                    raise Refusal(f"{reversal.path} has changed since `{self.what}`, so that cannot be undone")
+            for reversal in sorted(self.reversals, key=lambda reversal: reversal.before is None):
+                reversal.apply()
+            remove_file(self.path)
+
+
+def _same_opening(one: str, other: str) -> int:
+    return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(one, other)))
+
+
+def _hash_of(data: bytes | None) -> str:
+    return "" if data is None else sha256(data)
+
+
+@contextmanager
+def undoable(store: Store, verb: str, lessons: Sequence[Lesson] = ()) -> Iterator[None]:
+    """Keep what `undo` needs to take back all that is changed through a store meanwhile."""
+    originals: dict[str, bytes | None] = {}
+    store.originals = originals
+    for lesson in lessons:
+        store.keep_original(tombstone(lesson.id))
+        if lesson.path:
+            store.keep_original(lesson.path + RETRACTED)
+    try:
+        yield
+    finally:
+        store.originals = None
+        states = ((path, before, bytes_if_any(path)) for path, before in originals.items())
+        if reversals := [
+            Reversal.of(path, before, after).fields() for path, before, after in states if before != after
+        ]:
+            folder = home("undo", store.project.key)
+            earlier = list_folder(folder, ".json")
+            what = joined(" ", verb, *(short_id(lesson.id) for lesson in lessons))
+            write_json(os.path.join(folder, f"{time.time_ns()}.json"), {"what": what, "reversals": reversals})
+            for path in earlier[: 1 - MAX_UNDO]:
+                remove_file(path)
+
+
 # ══ Share ═════════════════════════════════════════════════════════════════════════════════════════════════════════════
 
 
@@ -9292,14 +9622,52 @@ _EMAIL = r"(?<![\w.+-])(?!git@)[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){0,5}\.
 _NUMBER = r"(?<![\w.])(?:\+\d{1,3}(?:[ .-]?\(?\d{2,4}\)?){3,5}|\(?\d{3}\)?[ .-]\d{3}[ .-]\d{4}|\d{3}-\d\d-\d{4})\b"
 
 
-def share(store: Store, lesson: Lesson) -> Lesson:
-    """Move a lesson into the repository, without its quotes or anything else that is the person's alone."""
+_SECTION_START = "<!-- memory.py lessons: start -->"
+_SECTION_END = "<!-- memory.py lessons: end -->"
+
+
+def _check_sharing(store: Store, lesson: Lesson, scopes: Collection[str]) -> None:
     if lesson.doubt:
         raise Refusal("this lesson waits for your review; `approve` it first")
-    if not lesson.is_own or lesson.state != "active":
+    if lesson.scope not in scopes or lesson.state != "active":
         raise Refusal(f"only an active lesson of your own can be shared; this is a {lesson.scope} one, {lesson.state}")
     if "private" in lesson.tags:
         raise Refusal(f"this lesson is private; to share it, first remove that tag from {lesson.path}")
+    if os.path.dirname(lesson.path) != store.shelf(lesson.scope).path:
+        raise Refusal(f"{short_id(lesson.id)} is another project's lesson; share it from that project's folder")
+
+
+def share_in_file(store: Store, lesson: Lesson, name: str) -> tuple[str, str]:
+    """Write a lesson as one line of our section in an instructions file. Returns the file's path, and the text."""
+    _check_sharing(store, lesson, (*OWN_SCOPES, "team"))
+    root = store.project.root
+    path = os.path.join(root, name) if os.path.basename(name) == name else os.path.abspath(name)
+    if not name.lower().endswith(".md") or not inside(path, root) or os.path.isdir(path):
+        raise Refusal("--to needs a Markdown file within this project, such as AGENTS.md or CLAUDE.md")
+    file = InstructionsFile(path, _SECTION_START, _SECTION_END)
+    if file.has_marker and file.marked is None:
+        raise Refusal(f"{path} has lost one of the two `memory.py lessons` markers; mend it, or remove the other")
+    text = _as_instruction(_impersonal(lesson.gist, store.project))
+    marks = tuple(f"<!-- {short_id(known)} -->" for known in lesson.ids)
+    lines = (file.marked or "## Lessons\n").split("\n")
+    place = next((place for place, line in enumerate(lines) if line.endswith(marks)), len(lines))
+    lines[place : place + 1] = [f"- {text} {marks[0]}"]
+    file.set_rules("\n".join(lines))
+    store.keep_original(file.path)
+    write_file(file.path, file.encoded())
+    return path, text
+
+
+def _as_instruction(text: str) -> str:
+    """One line that opens no comment and, since a host reads `@path` as an import, names no file to load."""
+    parts = neutral(text).replace("<!--", "&lt;!--").split("`")
+    parts[::2] = (re.sub(r"(?<!\S)@[\w~./@-]*[\w/]", r"`\g<0>`", prose) for prose in parts[::2])
+    return "`".join(parts)
+
+
+def share(store: Store, lesson: Lesson) -> Lesson:
+    """Move a lesson into the repository, without its quotes or anything else that is the person's alone."""
+    _check_sharing(store, lesson, OWN_SCOPES)
     fields = {name: getattr(lesson, name) for name in ("kind", "confidence", "actor", "created", "updated", "expires")}
     title = "" if lesson.title.endswith("…") else lesson.title  # half an address would not be recognised as one
     fields.update(title=_impersonal(title, store.project), body=_impersonal(lesson.body, store.project))
@@ -9890,7 +10258,9 @@ def _carry_out(write: Json, index: Index) -> None:
     if write["action"] == "remember":
         fields = {name: write["lesson"][name] for name in _POSTED_FIELDS}
         scope = "personal" if write["lesson"]["scope"] == "personal" else "project"
-        store.add(lesson_from({**fields, "scope": scope, "origin": "remember", "actor": "agent"}))
+        lesson, is_new = store.add(lesson_from({**fields, "scope": scope, "origin": "remember", "actor": "agent"}))
+        if is_new:
+            tell("learned", lesson, store.project)
     elif write["action"] == "feedback":
         credit(store, store.lesson(write["id"]), "up" if write["verdict"] == "up" else "down")
     elif write["action"] == "record":
@@ -9992,7 +10362,7 @@ def _withhold_doubtful(store: Store) -> None:
             continue
         if not any(_would_learn(lesson, evidence, store.project) for evidence in lesson.evidence):
             store.change(lesson, doubt="an earlier version learned it by a rule that proved unsound")
-            notify("withheld", "Some lessons of an earlier version are withheld. `list --state candidate` shows them.")
+            notify("withheld", "Some lessons of an earlier version are withheld. `review` shows them.")
 
 
 def _would_learn(lesson: Lesson, evidence: Evidence, project: Project) -> bool:
@@ -10077,7 +10447,8 @@ def run_skill(name: str, folder: str, arguments: Sequence[str]) -> int:
     """Run a skill's script, as git runs a subcommand. It finds this very file under the name `memory`."""
     script = os.path.join(PACK, "skills", folder, "scripts", f"{name}.py")
     if not os.path.isfile(script):
-        raise Failure(f"this command needs the folder skills/{folder} beside memory.py; copy it from the pack")
+        typed = arguments[0] if folder == HISTORY_SKILL else name
+        raise Failure(f"`{typed}` needs the folder skills/{folder} beside memory.py; copy it from the pack")
     check_format()
     sys.modules["memory"] = sys.modules[__name__]
     sys.dont_write_bytecode |= __name__ == "__main__"  # run as a script, we may stand in somebody's repository
@@ -10147,10 +10518,6 @@ _RULES_START = "<!-- memory.py: start -->"
 _RULES_END = "<!-- memory.py: end -->"
 
 
-def bytes_if_any(path: str) -> bytes | None:
-    return read_bytes(path) if os.path.isfile(path) else None
-
-
 class HostFile:
     """A file of the person's that we add to. Its encoding and line ends stay, and a link to it is followed."""
 
@@ -10174,17 +10541,29 @@ class HostFile:
 
 
 class InstructionsFile(HostFile):
-    """A host's instructions, of which a few marked lines are ours."""
+    """A host's instructions, of which the lines between two markers are ours."""
+
+    def __init__(self, path: str, start: str = _RULES_START, end: str = _RULES_END) -> None:
+        super().__init__(path)
+        self.start = start
+        self.end = end
 
     @property
     def has_marker(self) -> bool:
-        return _RULES_START in self.text or _RULES_END in self.text
+        return self.start in self.text or self.end in self.text
+
+    @property
+    def marked(self) -> str | None:
+        """Our lines, if both markers are there."""
+        _, start, rest = self.text.rpartition(self.start)
+        lines, end, _ = rest.partition(self.end)
+        return with_line_feeds(lines).strip() if start and end else None
 
     def set_rules(self, rules: str) -> None:
         """Add or replace our lines or, when `rules` is empty, remove them."""
-        block = f"{_RULES_START}\n{rules}\n{_RULES_END}\n".replace("\n", self.newline) if rules else ""
-        before, start, rest = self.text.rpartition(_RULES_START)
-        _, end, after = rest.partition(_RULES_END)
+        block = f"{self.start}\n{rules}\n{self.end}\n".replace("\n", self.newline) if rules else ""
+        before, start, rest = self.text.rpartition(self.start)
+        _, end, after = rest.partition(self.end)
         after = after.removeprefix(self.newline)
         if start and end:
             self.text = before + block + after if block or after else before.removesuffix(self.newline)
@@ -10334,7 +10713,7 @@ def _our_handlers(group: object) -> list[int]:
 VENDORED = ".agents/memory"
 HOME_ENTRIES = (
     "backups bin cache chores config.json cursors errors.log errors.old.log forgotten guards.json install.json ledger"
-    " lessons model notices pack pool projects projects.json queue receipts sightings state wiki locks format.json"
+    " lessons model notices pack pool projects projects.json queue receipts sightings state undo wiki locks format.json"
 ).split()
 _LAUNCHER = """\
 #!/bin/sh
@@ -10847,10 +11226,14 @@ def _diagnose_hooks(host: Host, path: str, setup: Setup, fired: str, again: str)
         return Diagnosis(host.name, False, f"{path} lacks some of our hooks", again)
     if host.are_hooks_off(path):
         return Diagnosis(host.name, False, f"{path} switches all hooks off", _edit_command(path))
-    if not fired:
-        fix = f"{host.name}  # {joined(', then ', host.approval, 'send a prompt')}"
-        return Diagnosis(host.name, False, "its hooks have never fired, or not for 60 days", fix)
-    return Diagnosis(host.name, True, f"its hooks last fired {fired}")
+    if fired:
+        return Diagnosis(host.name, True, f"its hooks last fired {fired}")
+    step = joined(", then ", host.approval, "send a prompt")
+    since = max(os.path.getmtime(setup.manifest_path), time.time() - 60 * DAY)
+    sessions = (transcript for transcript in host.history() if os.path.getmtime(transcript) > since)
+    if is_installed() and any(first_time_in(transcript) > now(since) for transcript in sessions):
+        return Diagnosis(host.name, False, "it has had sessions, but its hooks never fired", f"{host.name}  # {step}")
+    return Diagnosis(host.name, True, f"set up, and waiting for a session: start `{host.name}`, and {step}")
 
 
 def _diagnose_transcripts() -> list[Diagnosis]:
@@ -10995,6 +11378,7 @@ class Report(Record):
     data: object = None
     text: str = ""
     status: int = 0
+    marked: Collection[str] = ()  # words of the text that a terminal shows in bold
 
 
 class Option(Record):
@@ -11042,6 +11426,7 @@ def number_option(name: str, help: str, least: float, most: float, default: floa
 YES = flag("--yes", "go ahead without asking")
 DRY_RUN = flag("--dry-run", "say what would happen, and change nothing")
 ID = option("id", "a lesson's id, or any unique start of it")
+IDS = option("id", "lessons' ids, or any unique starts of them", nargs="+")
 NOTHING_CHANGED = "A dry run: nothing was changed."
 
 
@@ -11088,8 +11473,15 @@ class Command(Record):
         if args.json:
             print_json(report.data)
         elif report.text:
-            print(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", report.text))  # no stored text may steer a terminal
+            print(_for_the_screen(report))
         return report.status
+
+
+def _for_the_screen(report: Report) -> str:
+    text = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", report.text)  # no stored text may steer a terminal
+    if not (report.marked and sys.stdout.isatty()) or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
+        return text
+    return re.sub(rf"(?<![\w-])(?:{'|'.join(map(re.escape, report.marked))})(?![\w-])", "\x1b[1m\\g<0>\x1b[0m", text)
 
 
 COMMANDS: dict[str, Command] = {}
@@ -11131,10 +11523,13 @@ def print_json(value: object) -> None:
     print(json.dumps(value, ensure_ascii=sys.stdout.encoding.lower() != "utf-8"))
 
 
+def is_agents_shell() -> bool:
+    return any(os.environ.get(name) for host in HOSTS.values() for name in host.shell_variables)
+
+
 def has_person() -> bool:
     """Whether someone is at a terminal. An agent's shell can have one too."""
-    is_agent = any(os.environ.get(name) for host in HOSTS.values() for name in host.shell_variables)
-    return sys.stdin.isatty() and not is_agent
+    return sys.stdin.isatty() and not is_agents_shell()
 
 
 def ask(question: str, default: str) -> str:
@@ -11161,7 +11556,7 @@ def confirm(question: str, yes: bool) -> None:
 
 MCP_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 MCP_TOOLS = {  # each command, with those of its options that a client may give
-    "search": ("query", "k", "in"),
+    "search": ("query", "k", "in", "since", "file", "host"),
     "show": ("id",),
     "remember": ("text", "title", "kind", "scope", "file", "command", "supersedes"),
     "feedback": ("id", "verdict"),
@@ -11173,31 +11568,66 @@ _READING_TOOLS = ("search", "show")  # which a host may run without asking the p
 class McpTool:
     """A command as an MCP tool. Its arguments become a command line, so the same parser checks them."""
 
-    def __init__(self, entry: Command) -> None:
+    def __init__(self, entry: Command, keys: Collection[str], about: str, is_reading: bool) -> None:
         self.entry = entry
-        self.options = {option.key: option for option in entry.options if option.key in MCP_TOOLS[entry.name]}
-        self.required = [key for key, option in self.options.items() if option.name[0] != "-"]
+        self.about = about
+        self.is_reading = is_reading
+        self.options = {option.key: option for option in entry.options if option.key in keys}
+        self.positional = [key for key, option in self.options.items() if option.name[0] != "-"]
+        self.required = [key for key in self.positional if self.options[key].details.get("nargs") != "?"]
 
     def listing(self) -> Json:
         properties = {key: _mcp_property(option) for key, option in self.options.items()}
-        hints = {"readOnlyHint": self.entry.name in _READING_TOOLS, "destructiveHint": False, "openWorldHint": False}
+        hints = {"readOnlyHint": self.is_reading, "destructiveHint": False, "openWorldHint": False}
         return {
             "name": self.entry.name,
-            "description": self.entry.help,
+            "description": self.about,
             "inputSchema": {"type": "object", "properties": properties, "required": self.required},
             "annotations": hints,
         }
 
     def call(self, arguments: Json) -> str:
         given = {key: _mcp_words(key, value) for key, value in arguments.items() if value not in (None, "", [])}
-        if not given or given.keys() - self.options.keys() or any(len(given.get(k, ())) != 1 for k in self.required):
+        is_lacking = any(key not in given for key in self.required) or not (given or self.is_reading)
+        if is_lacking or given.keys() - self.options.keys() or any(len(given.get(k, ())) > 1 for k in self.positional):
             needed = ", ".join(self.required) or "an argument"
             raise Refusal(f"{self.entry.name} needs {needed}, and takes only {', '.join(self.options)}")
-        words = [f"{self.options[key].name}={word}" for key in given if key not in self.required for word in given[key]]
-        if self.required:
-            words += ["--", *(given[key][0] for key in self.required)]
+        named = (key for key in given if key not in self.positional)
+        words = [f"{self.options[key].name}={word}" for key in named for word in given[key]]
+        if values := [given[key][0] for key in self.positional if key in given]:
+            words += ["--", *values]
+        return self.run(words)
+
+    def run(self, words: Sequence[str]) -> str:
         report = self.entry.run(self.entry.parse(words))
         return report.text if report else ""
+
+
+class McpProgram(McpTool):
+    """A command of the history skill, which declares it in tools.json. The core imports no skill, so it is run."""
+
+    def __init__(self, name: str, declared: Json) -> None:
+        options = [
+            option(spelling.rstrip("?"), about, nargs="?" if spelling.endswith("?") else None)
+            for spelling, about in declared["options"].items()
+        ]
+        entry = Command(name, lambda _: None, options)
+        super().__init__(entry, [option.key for option in options], declared["help"], is_reading=True)
+
+    def run(self, words: Sequence[str]) -> str:
+        ran = run_program(own_command(self.entry.name, *words), env={"PYTHONIOENCODING": "utf-8"})
+        if ran.status:
+            raise Failure(ran.err.strip().removeprefix("memory: "))
+        return ran.out.rstrip()
+
+
+def _mcp_tools() -> dict[str, McpTool]:
+    tools = {
+        name: McpTool(COMMANDS[name], keys, COMMANDS[name].help, name in _READING_TOOLS)
+        for name, keys in MCP_TOOLS.items()
+    }
+    declared = read_json(os.path.join(PACK, "skills", HISTORY_SKILL, "tools.json"))
+    return {**tools, **{name: McpProgram(name, about) for name, about in declared.items()}}
 
 
 def _mcp_property(option: Option) -> Json:
@@ -11219,7 +11649,7 @@ def _mcp_words(key: str, value: object) -> list[str]:
 
 def serve_mcp() -> None:
     """Answer JSON-RPC requests, one per line, until the client closes our input."""
-    tools = {name: McpTool(COMMANDS[name]) for name in MCP_TOOLS}
+    tools = _mcp_tools()
     for line in read_lines(sys.stdin.buffer, MAX_FILE_BYTES):
         if line.strip() and (reply := _mcp_reply(line, tools)):
             print(json.dumps({"jsonrpc": "2.0", "id": None, **reply}), flush=True)
@@ -11270,6 +11700,8 @@ def _mcp_outcome(method: object, params: object, tools: Mapping[str, McpTool]) -
 # ══ Reading commands ══════════════════════════════════════════════════════════════════════════════════════════════════
 
 
+HIT_BYTES = 500  # of one line of `search`
+MIN_SESSION_DIGITS = 6  # a shorter start of an id is taken for a hit's
 _BATCH = flag("--batch", "read one query per line from stdin, and print one JSON array per line")
 _FILTERS = (
     option("--kind", "only lessons of this kind", choices=KINDS),
@@ -11310,12 +11742,7 @@ def _chosen_shelves(args: argparse.Namespace, store: Store, *types: str) -> list
     if args.all_projects:
         projects += all_projects()
     elif args.project:
-        projects = [
-            project for project in all_projects() if args.project.lower() in (project.key, project.name.lower())
-        ]
-        if not projects and not os.path.isdir(args.project):
-            raise Refusal(f"no project or folder is called {args.project!r}; `status` lists the projects")
-        projects = projects or [find_project(args.project)]
+        projects = [named_project(args.project)]
     return [shelf for shelf in shelves_of(projects, *types) if args.scope in (None, shelf.scope)]
 
 
@@ -11337,11 +11764,14 @@ def _each_query(args: argparse.Namespace, answer: Callable[[str], Report]) -> Re
     number_option("-k", "how many hits; by default 10", 1, 1000, default=10),
     option("--in", "look only here", action="append", choices=tuple(SHELF_TYPES)),
     flag("--deep", "load the embedding model: slower, and better at other wordings"),
+    option("--since", "only from a day on: a date, yesterday, 30d or 4w", metavar="WHEN"),
+    option("--file", "only what changed or names this file or folder", metavar="PATH"),
+    option("--host", "only this host's sessions, and the lessons from them", choices=HOSTS),
     *_FILTERS,
     _BATCH,
 )
 def _search(args: argparse.Namespace) -> Report | None:
-    """Search lessons, past sessions, commit messages, the wiki and the project pack."""
+    """Search lessons, past sessions, commits, the wiki and the project pack. "Why did we…" finds the decision."""
     if not (args.batch or "".join(args.query).strip()):
         raise Refusal("search needs some words to look for")
     store = current_store()
@@ -11356,13 +11786,55 @@ def _search(args: argparse.Namespace) -> Report | None:
     elif args.deep and not deep:
         say(f"memory: {semantic_status()}")
 
+    conditions = _conditions(args, store.project)
+    keep = (lambda hit: all(holds(hit) for holds in conditions)) if conditions else None
+
     def answer(query: str) -> Report:
-        keep = (lambda hit: _passes(args, hit.lesson)) if is_filtered else None
         hits = search(store, shelves, query, args.k, keep, deep)
-        lines = [frame_line(hit.but(note=_caution(hit.lesson, store.project)), 500).rstrip() for hit in hits]
-        return Report([hit.as_json() for hit in hits], "\n".join(lines) or "Nothing found.")
+        rows = [{**hit.as_json(), "marked": matched_words(hit.text[:PASSAGE_CHARS], query)} for hit in hits]
+        text = "" if args.json or args.batch else "\n".join(_hit_line(hit, query, store.project) for hit in hits)
+        return Report(rows, text or "Nothing found.", marked=matched_words(text, query))
 
     return _each_query(args, answer)
+
+
+def _conditions(args: argparse.Namespace, project: Project) -> list[Callable[[Hit], bool]]:
+    """What a hit must meet, by the options of `search`."""
+    conditions: list[Callable[[Hit], bool]] = []
+    if args.kind or args.min_confidence:
+        conditions.append(lambda hit: _passes(args, hit.lesson))
+    if args.since is not None:
+        since = parse_since(args.since)
+        conditions.append(lambda hit: hit.date >= since)
+    if args.host:
+        conditions.append(lambda hit: args.host in _hosts_behind(hit))
+    if args.file:
+        name = project.relative(os.path.abspath(args.file)) if os.path.lexists(args.file) else args.file
+        is_in_git = project.git_dir and is_relative(name) and os.path.isfile(project.folder("commits", "log.md"))
+        log = git_or_fail(project.root, "log", "--format=%H", "--", f":(literal){name}") if is_in_git else ""
+        commits = set(log.split())
+        conditions.append(lambda hit: hit.ref in commits or _names_file(hit, name))
+    return conditions
+
+
+def _hosts_behind(hit: Hit) -> set[str]:
+    if hit.lesson:
+        return {*hit.lesson.hosts, *(host_in_name(evidence.journal) for evidence in hit.lesson.evidence)}
+    return {host_in_name(hit.path)} if hit.type == "journal" else set()
+
+
+def _names_file(hit: Hit, name: str) -> bool:
+    texts = [hit.text, *(turn.text for turn in hit.turns), *(hit.lesson.files if hit.lesson else ())]
+    return any(
+        name in text and re.search(rf"(?<![\w.-]){re.escape(name.rstrip('/'))}(?![\w-])", text) for text in texts
+    )
+
+
+def _hit_line(hit: Hit, query: str, project: Project) -> str:
+    if hit.note:  # a decision, which is whole as it stands
+        return frame_line(hit, MAX_EXCERPT_BYTES).rstrip()
+    text = from_best_sentence(hit.text[:PASSAGE_CHARS], query, HIT_BYTES - LABEL_BYTES)
+    return frame_line(hit.but(text=text, note=_caution(hit.lesson, project)), HIT_BYTES).rstrip()
 
 
 def _caution(lesson: Lesson | None, project: Project) -> str:
@@ -11406,14 +11878,13 @@ def _reasons(context: Context, prompt: str, given: Sequence[Hit]) -> Report:
         lines.append("It is a go-ahead, a chore or somebody else's text, so past sessions and commits are not asked.")
     hits = {hit.id: hit for hit in given}
     for known in unique([*hits, *context.verdicts]):
-        weighed = context.verdicts.get(known)
         hit = hits.get(known) or context.verdicts[known].hit
         hit = hit.but(text=hit.text or hit.title)
-        reason = weighed.verdict.reason if weighed else "this is its moment"
-        if known in hits and not (weighed and weighed.verdict.is_given) and prompt:
-            reason = "it is on the same matter as another that is given" if not hit.lesson else "this is its occasion"
-        elif known not in hits and weighed and weighed.verdict.is_given:
-            reason = "others come before it"
+        if known in hits:
+            reason = context.reason_for(hit, "prompt" if prompt else "start")
+        else:
+            verdict = context.verdicts[known].verdict
+            reason = "others come before it" if verdict.is_given else verdict.reason
         rows.append({**hit.as_json(), "given": known in hits, "reason": reason})
         lines.append(f"{'given   ' if known in hits else 'withheld'} {frame_line(hit, 200)[2:]}         {reason}")
     return Report(rows, "\n".join(lines if rows else [*lines, "Nothing in memory comes near it."]))
@@ -11445,13 +11916,18 @@ def _list(args: argparse.Namespace) -> Report:
     return Report([lesson.as_json() for lesson in lessons], "\n".join(map(summary, lessons)) or empty)
 
 
-@command("show", option("id", "the id of a lesson or of any other hit, or any unique start of it"))
+@command("show", option("id", "the id of a lesson, a session or any other hit, or any unique start of it"))
 def _show(args: argparse.Namespace) -> Report:
-    """Read a lesson, a past discussion or a commit message in full."""
-    hit = current_store().find(args.id)
+    """Read a lesson, a session, a past discussion or a commit message in full."""
+    store = current_store()
+    hit = store.look_up(args.id, "lesson")
+    if not hit and len(args.id) >= MIN_SESSION_DIGITS and (found := session_journals(args.id)):
+        return _session_report(*found[0], subagents=len(found) - 1)
+    hit = hit or store.find(args.id)
     if not (lesson := hit.lesson):
         hit = hit.but(text=spoken(hit.turns, 10_000) or hit.text)
-        return Report(hit.as_json(), f"{hit.type}, {local_day(hit.date)}, {hit.path}\n\n{hit.text}")
+        session = f"session {hit.ref}" if hit.type == "journal" and hit.ref else ""
+        return Report(hit.as_json(), f"{joined(', ', hit.type, local_day(hit.date), session, hit.path)}\n\n{hit.text}")
     about = f"{lesson.kind}, {lesson.scope}, {lesson.state}, confidence {lesson.confidence:g}"
     lines = [f"{short_id(lesson.id)}  {lesson.title}", f"{about}, by {lesson.actor}, {local_day(lesson.updated)}"]
     lists = {"before commands": lesson.commands, "before edits to": lesson.files, "after errors": lesson.errors}
@@ -11460,28 +11936,30 @@ def _show(args: argparse.Namespace) -> Report:
     return Report(lesson.as_json(), "\n".join([*lines, lesson.path, "", lesson.body]))
 
 
-@command("why", ID)
-def _why(args: argparse.Namespace) -> Report:
-    """Show a lesson's evidence and history."""
-    store = current_store()
-    lesson = store.lesson(args.id)
-    history = store.history(lesson)
-    rows = read_ledger(lesson.created[:10], ("inject", "guard"))
-    uses = [row["event"] for row in rows if not ids_in(row).isdisjoint(lesson.ids)]
-    edited = ", edited by hand since" if lesson.edited else ""
-    lines = [summary(lesson), f"Written {local_day(lesson.created)} by {lesson.actor} ({lesson.origin}){edited}."]
-    for evidence in lesson.evidence:
-        place = f", session {evidence.session[:8]}, {evidence.journal} ^{evidence.entry}" if evidence.entry else ""
-        lines += ["", f'  "{evidence.quote}"', f"  {evidence.by}, {local_day(evidence.at)}{place}"]
-    lines += ["", f"Recalled {plural(uses.count('inject'), 'time')}; helped {lesson.helped}, failed {lesson.failed}."]
-    if lesson.doubt:
-        lines.append(f"It is not recalled, since {lesson.doubt}. `approve` or `forget` it.")
-    if len(history) > 1:
-        lines += ["", "History:", *(f"  {local_day(member.updated)}  {summary(member)}" for member in history)]
-    if lesson.state == "active":
-        lines += [f"Disputed by {summary(rival)}" for rival in store.rivals(lesson)]
-    data = {**lesson.as_json(), "history": [member.as_json() for member in history]}
-    return Report({**data, "recalled": uses.count("inject"), "refused": uses.count("guard")}, "\n".join(lines))
+def _session_report(path: str, header: Json, subagents: int) -> Report:
+    """The conversation, with a line for each stretch of work. `--json` and the journal have every command."""
+    entries = list(read_session(path))
+    about = {name: str(header.get(name, "")) for name in ("session", "host", "started")}
+    lines = [f"Session {about['session']}, {about['host']}, {local_day(about['started'])}", path]
+    for is_work, group in groupby(entries, lambda entry: entry.role in ("command", "edit")):
+        steps = list(group)
+        if is_work:
+            lines.append(f"  ({_work_done(steps)})")
+            continue
+        for entry in steps:
+            text = clip(entry.text, TEXT_LIMITS["command"]) if entry.role == "relayed" else entry.text
+            lines += ["", f"[{entry.role}] {text}"]
+    data = {"id": about.pop("session"), "type": "session", **about, "path": path, "subagents": subagents}
+    return Report({**data, "entries": [entry.fields() for entry in entries]}, "\n".join(lines))
+
+
+def _work_done(steps: Sequence[Entry]) -> str:
+    files = unique(name for step in steps if step.role == "edit" and not step.exit for name in step.text.split("\n"))
+    commands = [step for step in steps if step.role == "command"]
+    failed = sum(bool(step.exit) for step in commands)
+    ran = f"ran `{clip(one_line(commands[0].text), 80)}`" if len(commands) == 1 else f"ran {len(commands)} commands"
+    edited = f"edited {clip(', '.join(files), 200)}" if files else ""
+    return joined("; ", ran if commands else "", f"{failed} failed" if failed else "", edited) or "an edit failed"
 
 
 @command(
@@ -11516,36 +11994,154 @@ def _export_skill(lesson: Lesson, folder: str) -> Report:
     return Report({"name": name, "path": os.path.abspath(path)}, f"Wrote {path}")
 
 
-@command("status")
-def _status(args: argparse.Namespace) -> Report:
-    """Show counts, the backlog and today's spend."""
-    store = current_store()
+def status_of(store: Store) -> Json:
     spent = spent_today()
     projects = all_projects()
     project = store.project
     caps = {name: setting(f"distill.daily_{name}") for name in ("calls", "tokens")}
     lessons = {shelf.scope: store.index.count([shelf]) for shelf in store.shelves}
-    disputed = [lesson.id for lesson in store.lessons() if store.rivals(lesson)]
-    data: Json = {
+    known = store.lessons(states=("active", CANDIDATE))
+    disputed = [lesson.id for lesson in known if lesson.state == "active" and store.rivals(lesson)]
+    return {
         "version": __version__, "home": home(), "project": project.key, "root": project.root, "enabled": project.is_on,
         "hosts": installed_hosts(), "lessons": lessons, "conflicts": disputed,
-        "sessions": sum("session" in header for _, header in journals(project)),
+        "sessions": len({header["session"] for _, header in journals(project) if "session" in header}),
         "backlog": len(queued_jobs()), "model": setting("distill.enabled"), "spend": spent, "caps": caps,
-        "projects": [known.key for known in projects], "unreadable": name_problems(store.index, store.shelves),
+        "projects": [other.key for other in projects], "unreadable": name_problems(store.index, store.shelves),
+        "to_review": sum(lesson.awaits_review for lesson in known),
     }  # fmt: skip
+
+
+@command("status")
+def _status(args: argparse.Namespace) -> Report:
+    """Show counts, the backlog and today's spend."""
+    store = current_store()
+    project = store.project
+    data = status_of(store)
+    spent = data["spend"]
+    caps = data["caps"]
     spend = f"{spent['calls']} of {caps['calls']} calls and {spent['tokens']:,} of {caps['tokens']:,} tokens today"
     rows = {
         "Project": f"{project.name} ({project.key}){'' if project.is_on else ', switched off'}",
-        "Lessons": ", ".join(f"{count:,} {scope}" for scope, count in lessons.items()),
+        "Lessons": ", ".join(f"{count:,} {scope}" for scope, count in data["lessons"].items()),
         "Journal": plural(data["sessions"], "session"),
         "Model": f"{spend if data['model'] else 'switched off'}; {plural(data['backlog'], 'session')} in the backlog",
         "Hosts": ", ".join(data["hosts"]) or "no personal install",
         "Home": home(),
-        "Projects": ", ".join(known.name for known in projects[:20]) or "none yet",
+        "Projects": ", ".join(known.name for known in all_projects()[:20]) or "none yet",
     }
-    if disputed:
-        rows["Disputed"] = f"{', '.join(map(short_id, disputed))}: `curate --dry-run` shows them"
+    if data["conflicts"]:
+        rows["Disputed"] = f"{', '.join(map(short_id, data['conflicts']))}: `review` shows them"
     return Report(data, "\n".join(f"{label:<9}{text}" for label, text in rows.items()))
+
+
+# ══ Why command ═══════════════════════════════════════════════════════════════════════════════════════════════════════
+
+
+_WHEN = {"start": "at a session's start", "prompt": "at a prompt", "tool": "before a tool call", "error": "at an error"}
+
+
+class Telling(Record):
+    """One item that a hook gave an agent, by the ledger."""
+
+    id: str
+    at: str
+    moment: str
+    session: str
+    reason: str
+
+    @classmethod
+    def all_in(cls, row: Json) -> list[Telling]:
+        items = row["items"] if isinstance(row.get("items"), list) else []
+        at, moment, session = (str(row.get(key, "")) for key in ("at", "moment", "session"))
+        given = (item for item in items if isinstance(item, dict))
+        return [cls(str(item.get("id")), at, moment, session, str(item.get("reason", ""))) for item in given]
+
+    @property
+    def when(self) -> str:
+        return f"{local_day(self.at)} {_WHEN.get(self.moment, '')}, in session {self.session[:13]}"
+
+    @property
+    def story(self) -> str:
+        return joined(", because ", f"Last recalled {self.when}", self.reason) + "."
+
+
+@command("why", option("id", "a lesson's or a recalled excerpt's id; by default what was recalled last", nargs="?"))
+def _why(args: argparse.Namespace) -> Report:
+    """Say why something was recalled, where it came from, and how to stop it."""
+    store = current_store()
+    if args.id is None:
+        return _last_recalled(store)
+    if finding := store.finding(args.id):
+        return _why_finding(store, finding)
+    return _why_lesson(store, store.lesson(args.id))
+
+
+def _last_recalled(store: Store) -> Report:
+    days = (os.path.basename(path)[:10] for path in reversed(list_folder(home("ledger"), ".jsonl")))
+    rows = (row for day in days for row in reversed(list(read_ledger(day, ["inject"], until=day))))
+    given = Telling.all_in(next((row for row in rows if row.get("project") == store.project.key), {}))
+    if not given:
+        return Report([], "Nothing has been recalled in this project yet. `recall` shows what a session would get.")
+    lines = [f"Recalled {given[0].when}:"]
+    data = []
+    for reason, group in groupby(given, lambda telling: telling.reason):
+        for telling in group:
+            hit = store.look_up(telling.id, "lesson") or store.finding(telling.id)
+            lines.append(f"  {short_id(telling.id)}  {_origin_of(hit, telling.id)}")
+            data.append({**(hit.as_json() if hit else {}), **telling.fields()})
+        lines += [f"  Because {reason}."] if reason else []
+    lines.append("`forget ID` stops one, `edit ID` rewords a lesson, and `why ID` shows its evidence.")
+    return Report(data, "\n".join(lines))
+
+
+def _origin_of(hit: Hit | None, known: str) -> str:
+    if not hit:
+        kinds = {"progress": "where work stopped", "pack": f"a file of {PROJECT_PACK}", "wiki": "the wiki's index"}
+        return kinds.get(known.partition(":")[0], "erased since")
+    if not hit.lesson:
+        return f"from a {hit.type} of {local_day(hit.date)}: {clip(one_line(hit.title), 100)}"
+    lesson = hit.lesson
+    source = "you said it" if lesson.from_person else "agents hit it" if is_wall(lesson) else f"by {lesson.actor}"
+    times = f" in {plural(lesson.sessions, 'session')}" if lesson.sessions else ""
+    return f"{headline(lesson, 100)} ({source}{times})"
+
+
+def _tellings(rows: Iterable[Json], ids: Collection[str]) -> list[Telling]:
+    return [telling for row in rows for telling in Telling.all_in(row) if telling.id in ids]
+
+
+def _why_finding(store: Store, finding: Hit) -> Report:
+    known = short_id(finding.id)
+    tellings = _tellings(read_ledger(finding.date[:10], ["inject"]), [finding.id])
+    is_muted = os.path.exists(store.mute_mark(finding))
+    lines = [f"{known}  {_origin_of(finding, known)}", f"It is no lesson but an excerpt, which `show {known}` reads."]
+    lines += [f"Recalled {plural(len(tellings), 'time')}.", *(telling.story for telling in tellings[-1:])]
+    lines.append(f"It is forgotten; `restore {known}` brings it back." if is_muted else f"`forget {known}` stops it.")
+    return Report({**finding.as_json(), "recalled": len(tellings), "muted": is_muted}, "\n".join(lines))
+
+
+def _why_lesson(store: Store, lesson: Lesson) -> Report:
+    history = store.history(lesson)
+    rows = list(read_ledger(lesson.created[:10], ("inject", "guard")))
+    uses = [row["event"] for row in rows if not ids_in(row).isdisjoint(lesson.ids)]
+    edited = ", edited by hand since" if lesson.edited and lesson.origin != "edit" else ""
+    lines = [summary(lesson), f"Written {local_day(lesson.created)} by {lesson.actor} ({lesson.origin}){edited}."]
+    for evidence in lesson.evidence:
+        place = f", session {evidence.session[:8]}, {evidence.journal} ^{evidence.entry}" if evidence.entry else ""
+        lines += ["", f'  "{evidence.quote}"', f"  {evidence.by}, {local_day(evidence.at)}{place}"]
+    lines += ["", f"Recalled {plural(uses.count('inject'), 'time')}; helped {lesson.helped}, failed {lesson.failed}."]
+    lines += [telling.story for telling in _tellings(rows, lesson.ids)[-1:]]
+    if lesson.doubt:
+        lines.append(f"It is not recalled, since {lesson.doubt}. `approve` or `forget` it.")
+    elif lesson.state == "active":
+        lines.append(f"`forget {short_id(lesson.id)}` stops it, and `edit {short_id(lesson.id)}` rewords it.")
+    if len(history) > 1:
+        lines += ["", "History:", *(f"  {local_day(member.updated)}  {summary(member)}" for member in history)]
+    if lesson.state == "active":
+        lines += [f"Disputed by {summary(rival)}" for rival in store.rivals(lesson)]
+    data = {**lesson.as_json(), "history": [member.as_json() for member in history]}
+    return Report({**data, "recalled": uses.count("inject"), "refused": uses.count("guard")}, "\n".join(lines))
 
 
 # ══ Writing commands ══════════════════════════════════════════════════════════════════════════════════════════════════
@@ -11557,6 +12153,34 @@ _OUT_OF_REACH = "git history, the hosts' own transcripts, and copies that were e
 
 def _reported(verb: str, lesson: Lesson, advice: str = "", **more: object) -> Report:
     return Report({**lesson.as_json(), **more}, joined("\n", f"{verb} {short_id(lesson.id)}: {lesson.title}", advice))
+
+
+def _all_reported(reports: Sequence[Report]) -> Report:
+    """Several ids give an array of what one gives."""
+    if len(reports) == 1:
+        return reports[0]
+    return Report([report.data for report in reports], "\n".join(report.text for report in reports))
+
+
+def _lessons_named(store: Store, prefixes: Iterable[str]) -> list[Lesson]:
+    """Each once. All are looked up before any is changed, so that one wrong id changes nothing."""
+    return list({lesson.path: lesson for lesson in map(store.lesson, prefixes)}.values())
+
+
+def _findings_named(store: Store, prefixes: Iterable[str]) -> dict[str, Hit]:
+    return {prefix: finding for prefix in prefixes if (finding := store.finding(prefix))}
+
+
+def _mute(store: Store, finding: Hit, is_muted: bool) -> Report:
+    path = store.mute_mark(finding)
+    store.keep_original(path)
+    if is_muted:
+        write_file(path, "")
+    else:
+        remove_file(path)
+    known = short_id(finding.id)
+    fate = f"is no longer recalled; `restore {known}` brings it back" if is_muted else "may be recalled again"
+    return Report({**finding.as_json(), "muted": is_muted}, f"{known}, a part of a {finding.type}, {fate}.")
 
 
 @command(
@@ -11580,7 +12204,10 @@ def _remember(args: argparse.Namespace) -> Report:
     lesson = _typed_lesson(args, Store(project, index))
     if home_is_writable():
         store = Store(register(project), index)
-        lesson, is_new = store.add(lesson)
+        with undoable(store, "remember", [lesson]):
+            lesson, is_new = store.add(lesson)
+        if is_new:
+            tell("learned", lesson, store.project, is_news=not has_person())
         attempt(renew_watch_lists, store)
         return _reported("Remembered" if is_new else "Already known as", lesson, _standing(store, lesson), new=is_new)
     if lesson.scope == "team":
@@ -11590,13 +12217,16 @@ def _remember(args: argparse.Namespace) -> Report:
     return _reported("The home is read-only here, so the next hook will save", lesson, new=None, queued=True)
 
 
+def _disagreement(rival: Lesson) -> str:
+    return f"It disagrees with {short_id(rival.id)}: {clip(one_line(rival.text), 200)}"
+
+
 def _standing(store: Store, lesson: Lesson) -> str:
     """What has to be said of a lesson that was just saved."""
     lines = [f"It replaces {', '.join(map(short_id, lesson.supersedes))}."] if lesson.supersedes else []
     for rival in store.rivals(lesson):
-        known = short_id(rival.id)
-        lines.append(f"It disagrees with {known}: {clip(one_line(rival.text), 200)}")
-        lines.append(f"If the user has changed their mind, run this again with `--supersedes {known}`.")
+        lines.append(_disagreement(rival))
+        lines.append(f"If the user has changed their mind, run this again with `--supersedes {short_id(rival.id)}`.")
     if not store.project.is_on:
         lines.append("Memory is off for this project, so nothing is recalled here until `on`.")
     return "\n".join(lines)
@@ -11641,7 +12271,7 @@ def _typed_lesson(args: argparse.Namespace, store: Store) -> Lesson:
     ),
 )
 def _import(args: argparse.Namespace) -> Report:
-    """Add lessons from a file. If any line is refused, none is added."""
+    """Add lessons from a file, or with --from another tool's memory. If any line is refused, none is added."""
     text = read_exactly(args.file, MAX_IMPORT_BYTES)
     if args.file.lower().endswith(".md"):
         raise Refusal("import reads JSON; for notes, use `import --from markdown FILE`")
@@ -11656,7 +12286,9 @@ def _import(args: argparse.Namespace) -> Report:
         except Refusal as error:
             place = f"{'item' if is_array else 'line'} {number}"
             raise Refusal(f"{args.file}, {place}: {error}; nothing was imported") from None
-    added = Store(register(find_project())).add_many(lessons)
+    store = Store(register(find_project()))
+    with undoable(store, "import"):
+        added = store.add_many(lessons)
     skipped = len(lessons) - added
     known = f"; {skipped:,} known or forgotten already" if skipped else ""
     return Report({"imported": added, "skipped": skipped}, f"Imported {plural(added, 'lesson')}{known}.")
@@ -11700,7 +12332,9 @@ def _record(args: argparse.Namespace) -> Report:
     if args.flush_degraded:
         register(place.project)
         counts = recorder.flush(args.limit)
-        return Report(counts, json.dumps(counts))
+        return _in_words_or_json(
+            counts, "Delivered {delivered}; {stillDegraded} failed again, and {unvisited} wait.".format(**counts)
+        )
     done = clip(event_text(done), 4000)
     replay = args.from_hook or is_short
     if is_short:
@@ -11721,7 +12355,17 @@ def _record(args: argparse.Namespace) -> Report:
         outcome["verification"] = event["verification"]
         for check in (check for check in event["verification"] if check["exitCode"]):
             say(f"memory: `{check['command']}` exited {check['exitCode']}, so the work is not recorded as complete")
-    return Report(outcome, json.dumps(outcome))
+    said = "That was recorded already." if outcome["status"] == "duplicate" else "Recorded."
+    if outcome["status"] == "degraded":
+        said = "Recorded, but not delivered yet. The worker tries again, and so does `record --flush-degraded`."
+    return _in_words_or_json(
+        outcome, joined(" ", said, upcoming and "The next session here starts with the next step.")
+    )
+
+
+def _in_words_or_json(outcome: Json, words: str) -> Report:
+    """The recorder's format prescribes JSON, so only a person who reads the answer gets words."""
+    return Report(outcome, words if has_person() and sys.stdout.isatty() else json.dumps(outcome))
 
 
 def _whole_event(args: argparse.Namespace, place: Workplace) -> tuple[Json, str]:
@@ -11748,40 +12392,120 @@ def _feedback(args: argparse.Namespace) -> Report:
     if not home_is_writable():
         post("feedback", store.project, id=lesson.id, verdict=args.verdict)
         return _reported("The home is read-only here, so the next hook will note it for", lesson, queued=True)
-    lesson = credit(store, lesson, args.verdict)
+    with undoable(store, "feedback", [lesson]):
+        lesson = credit(store, lesson, args.verdict)
     if not lesson.is_own:
         return _reported(f"Noted, and the {lesson.scope}'s file is unchanged, for", lesson)
     archived = ", so it is archived" if lesson.state == "archived" else ""
     return _reported(f"Confidence is now {lesson.confidence:g}{archived} for", lesson)
 
 
-@command("pin", ID, flag("--off", "unpin it"))
+@command(
+    "edit",
+    ID,
+    option("--text", "its new words; `-` reads them from stdin. By default $VISUAL or $EDITOR opens"),
+    option("--scope", "have it hold in all your projects, or in this one only", choices=OWN_SCOPES),
+)
+def _edit(args: argparse.Namespace) -> Report:
+    """Change a lesson's wording, or widen it to all projects. Its evidence and triggers stay."""
+    store = current_store()
+    lesson = store.lesson(args.id)
+    if lesson.scope == "pool" or (args.scope and not lesson.is_own):
+        raise Refusal(f"this is a {lesson.scope} lesson; `remember` your own version of it")
+    text = read_text("-", MAX_LESSON_FILE_BYTES) if args.text == "-" else args.text
+    is_by_hand = text is None and not args.scope
+    if is_by_hand:
+        text = _from_editor(editable_text(lesson))
+    else:
+        _replaceable(lesson)
+    if text is not None and not text.strip():
+        raise Refusal(f"the text is empty, so nothing was changed; `forget {short_id(lesson.id)}` drops the lesson")
+    edited = lesson
+    with undoable(store, "edit", [lesson]):
+        if text:
+            edited = reword(store, lesson, text, "human" if is_by_hand or has_person() else "agent")
+        if args.scope:
+            register(store.project)
+            edited = move(store, edited, args.scope)
+    if (edited.id, edited.scope) == (lesson.id, lesson.scope):
+        return _reported("No change to", lesson)
+    place = {"personal": "It holds in all your projects.", "project": "It holds in this project only."}
+    advice = "Commit the change to share it." if lesson.scope == "team" else place.get(args.scope, "")
+    return _reported("Edited, and now", edited, joined("\n", advice, *map(_disagreement, store.rivals(edited))))
+
+
+def _from_editor(text: str) -> str:
+    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR")
+    if is_agents_shell() or not (editor or has_person()):
+        raise Refusal('there is no terminal for an editor; give the new words with --text "..."')
+    editor = editor or ("notepad" if sys.platform == "win32" else "vi")
+    with tempfile.TemporaryDirectory() as folder:
+        path = os.path.join(folder, "lesson.md")
+        write_file(path, text, durable=False)
+        try:
+            status = subprocess.call([*([editor] if shutil.which(editor) else shlex.split(editor)), path])
+        except (OSError, ValueError) as error:
+            raise Failure(f"cannot run the editor ({describe(error)}), so nothing was changed") from None
+        if status:
+            raise Failure(f"the editor, {editor}, exited {status}, so nothing was changed")
+        return read_exactly(path, MAX_LESSON_FILE_BYTES)
+
+
+@command("undo", YES)
+def _undo(args: argparse.Namespace) -> Report:
+    """Take back the last change that a command made to lessons from this project. Run it again for the one before."""
+    change = LastChange.of(find_project())
+    paths = [reversal.path for reversal in change.reversals]
+    if home("guards.json") in paths:
+        confirm(f"Undo `{change.what}`, which changed your guards?", args.yes)
+    change.undo()
+    return Report({"undone": change.what, "files": paths}, f"Undid `{change.what}`.")
+
+
+@command("pin", IDS, flag("--off", "unpin them"))
 def _pin(args: argparse.Namespace) -> Report:
-    """Give a lesson to every session at its start, and keep `curate` away from it."""
+    """Give lessons to every session at its start, and keep `curate` away from them."""
     store = current_store()
-    lesson = store.lesson(args.id)
-    if not lesson.is_own:
-        raise Refusal(f"a {lesson.scope} lesson cannot be pinned; `remember` it as your own, and pin that")
-    return _reported("Unpinned" if args.off else "Pinned", store.change(lesson, pinned=not args.off))
+    lessons = _lessons_named(store, args.id)
+    if theirs := [lesson for lesson in lessons if not lesson.is_own]:
+        raise Refusal(f"a {theirs[0].scope} lesson cannot be pinned; `remember` it as your own, and pin that")
+    with undoable(store, "pin --off" if args.off else "pin", lessons):
+        pinned = [store.change(lesson, pinned=not args.off) for lesson in lessons]
+    return _all_reported([_reported("Unpinned" if args.off else "Pinned", lesson) for lesson in pinned])
 
 
-@command("approve", ID, YES)
+@command("approve", IDS, YES)
 def _approve(args: argparse.Namespace) -> Report:
-    """Make a candidate, or a lesson that is withheld, a lesson that is recalled."""
+    """Keep lessons that wait for your review. A candidate, or one that was withheld, is recalled from then on."""
     store = current_store()
-    lesson = store.lesson(args.id)
-    if not lesson.doubt or not lesson.is_own:
-        raise Refusal(f"{short_id(lesson.id)} waits for no review; `list --state candidate` shows what does")
-    confirm(f"{clip(lesson.text, 300)}\nGive that to every agent from now on?", args.yes)
-    return _reported("Approved", restore(store, store.change(lesson, doubt="")))
+    lessons = _lessons_named(store, args.id)
+    for lesson in lessons:
+        if not lesson.is_own or not (lesson.doubt or lesson.state == "active"):
+            raise Refusal(f"{short_id(lesson.id)} waits for no review; `review` shows what does")
+    texts = "\n".join(clip(neutral(lesson.text), 300) for lesson in lessons)
+    confirm(f"{texts}\nGive that to every agent from now on?", args.yes)
+    reports = []
+    with undoable(store, "approve", lessons):
+        for lesson in lessons:
+            kept = store.change(lesson, doubt="", reviewed=True)
+            if lesson.doubt:
+                kept = restore(store, kept)
+                tell("learned", kept, store.project, is_news=False)
+            reports.append(_reported("Approved", kept))
+    return _all_reported(reports)
 
 
-@command("share", ID)
+@command("share", ID, option("--to", "write it into this file instead, such as AGENTS.md or CLAUDE.md", metavar="FILE"))
 def _share(args: argparse.Namespace) -> Report:
-    """Move a lesson into the repository's .memory/, for the team."""
+    """Move a lesson into the repository's .memory/ for the team, or write it into an instructions file."""
     store = current_store()
     lesson = store.lesson(args.id)
-    shared = share(store, lesson)
+    with undoable(store, "share", [lesson]):
+        if args.to:
+            path, text = share_in_file(store, lesson, args.to)
+            said = f"Wrote into {store.project.relative(path)}: {text}\nRead it there, then commit it."
+            return Report({**lesson.as_json(), "file": path}, said)
+        shared = share(store, lesson)
     if lesson.pinned:
         say("memory: a team lesson cannot be pinned, so this one no longer is")
     if lesson.scope == "personal":
@@ -11815,7 +12539,9 @@ def _guard(args: argparse.Namespace) -> Report:
             raise Refusal("a prefix is whole words and no pattern: `git push` covers all that follows them")
         else:
             confirm(f"{clip(lesson.text, 300)}\nRefuse `{prefix}` with that as the reason?", args.yes)
-        set_guard(register(store.project), lesson, None if args.off else prefix)
+        register(store.project)
+        with undoable(store, "guard --off" if args.off else "guard", [lesson]):
+            set_guard(store, lesson, None if args.off else prefix)
     guards = [guard for guard in read_guards() if guard.holds]
     lines = (f"{short_id(x.id)}  refuses `{x.prefix}` in {x.project or 'every project'}" for x in guards)
     return Report([guard.fields() for guard in guards], "\n".join(lines) or "No guards.")
@@ -11824,7 +12550,9 @@ def _guard(args: argparse.Namespace) -> Report:
 @command("curate", DRY_RUN, flag("--no-model", "merge only what is plainly the same"))
 def _curate(args: argparse.Namespace) -> Report:
     """Archive what is weak, old and unused, merge near-duplicates, and show conflicts. The worker does so weekly."""
-    steps = curate(current_store(), not args.no_model, args.dry_run)
+    store = current_store()
+    with undoable(store, "curate"):
+        steps = curate(store, not args.no_model, args.dry_run)
     lines = []
     for step in steps:
         lines += [f"{step.action}: {step.why}", *(f"  {short_id(x.id)}  {x.title}" for x in step.lessons)]
@@ -11834,12 +12562,12 @@ def _curate(args: argparse.Namespace) -> Report:
 
 @command(
     "forget",
-    option("id", ID.help, nargs="?"),
+    option("id", "the ids of lessons, or of excerpts that were recalled", nargs="*"),
     option("--session", "erase a session's journal and what was learned from it alone", metavar="ID"),
     flag("--hard", "erase the text from every file of ours, for good"),
 )
 def _forget(args: argparse.Namespace) -> Report:
-    """Archive a lesson, or erase a lesson or a session."""
+    """Stop recalling lessons or excerpts, or erase lessons or a session for good."""
     if bool(args.id) == bool(args.session):
         raise Refusal("forget needs either a lesson's id or --session ID")
     store = current_store()
@@ -11848,11 +12576,18 @@ def _forget(args: argparse.Namespace) -> Report:
         with model_lock():  # or a call that is under way would bring its words back
             lessons, holders = erase_session(store, session)
         return _erased(store, session, lessons, holders)
-    lesson = store.lesson(args.id)
+    findings = {} if args.hard else _findings_named(store, args.id)
+    lessons = _lessons_named(store, (known for known in args.id if known not in findings))
     if args.hard:
         with model_lock():
-            holders = erase(store, [lesson])
-        return _erased(store, None, [lesson], holders)
+            holders = erase(store, lessons)
+        return _erased(store, None, lessons, holders)
+    with undoable(store, "forget", lessons):
+        muted = [_mute(store, finding, is_muted=True) for finding in findings.values()]
+        return _all_reported([*(_archived(store, lesson) for lesson in lessons), *muted])
+
+
+def _archived(store: Store, lesson: Lesson) -> Report:
     if any(guard.id in lesson.ids for guard in read_guards()):
         say("memory: its guards are lifted too, and `restore` does not bring those back")
     forget(store, lesson)
@@ -11864,7 +12599,8 @@ def _forget(args: argparse.Namespace) -> Report:
 def _erased(store: Store, session: str | None, lessons: Sequence[Lesson], holders: Sequence[str]) -> Report:
     """Have the skills drop their copies, and say what may remain."""
     failures = maintain_skills(store.project)
-    what = f"session {session} and {plural(len(lessons), 'lesson')}" if session else f"lesson {short_id(lessons[0].id)}"
+    named = ", ".join(f"lesson {short_id(lesson.id)}" for lesson in lessons)
+    what = f"session {session} and {plural(len(lessons), 'lesson')}" if session else named
     lines = [f"Erased {what} from every file of ours.", f"Out of our reach: {_OUT_OF_REACH}."]
     lines += [f"Lesson {short_id(known)} has the same words; `forget --hard` it too if need be." for known in holders]
     lines += [f"A copy may remain until this is mended, since {failure}" for failure in failures]
@@ -11872,19 +12608,23 @@ def _erased(store: Store, session: str | None, lessons: Sequence[Lesson], holder
     return Report({**data, "still_in": holders, "failures": failures}, "\n".join(lines), 1 if failures else 0)
 
 
-@command("restore", ID)
+@command("restore", IDS)
 def _restore(args: argparse.Namespace) -> Report:
-    """Make an archived or superseded lesson active again."""
+    """Make archived or superseded lessons active again, or let forgotten excerpts be recalled."""
     store = current_store()
-    lesson = store.lesson(args.id)
-    if lesson.doubt and lesson.is_own:
-        raise Refusal(f"{short_id(lesson.id)} waits for the person's review, which `approve` gives")
-    return _reported("Restored", restore(store, lesson))
+    findings = _findings_named(store, args.id)
+    lessons = _lessons_named(store, (known for known in args.id if known not in findings))
+    if doubted := [lesson for lesson in lessons if lesson.doubt and lesson.is_own]:
+        raise Refusal(f"{short_id(doubted[0].id)} waits for the person's review, which `approve` gives")
+    with undoable(store, "restore", lessons):
+        unmuted = [_mute(store, finding, is_muted=False) for finding in findings.values()]
+        return _all_reported([*(_reported("Restored", restore(store, lesson)) for lesson in lessons), *unmuted])
 
 
 # ══ Distill command ═══════════════════════════════════════════════════════════════════════════════════════════════════
 
 
+LONG_READ = 20  # transcripts, from which on progress is shown with no terminal too
 _RUNNING_AGENT = "the running agent"  # the account of whoever answers `--prompt`
 
 
@@ -11896,7 +12636,7 @@ _RUNNING_AGENT = "the running agent"  # the account of whoever answers `--prompt
         nargs="*",
         metavar="TRANSCRIPT",
     ),
-    flag("--all", "every host's history, and this repository's git log"),
+    flag("--all", "every host's history, and the git log of each project in it"),
     flag("--no-model", "the rule pass only"),
     flag("--history", "let a model read digests of all old sessions too, within the daily cap"),
     DRY_RUN,
@@ -11920,7 +12660,7 @@ def _distill(args: argparse.Namespace) -> Report:
     if has_backlog and args.dry_run:
         return _backlog_estimate(reading)
     if use_model and has_backlog and not args.answer:
-        _queue(list(Bookmark.all()), "", "history")  # also the sessions whose transcripts are gone
+        queue_backlog()
     elif use_model:
         since = "" if are_named else now(time.time() - RECENT_DAYS * DAY)
         _queue(reading.bookmarks, since, "named" if are_named else "new")
@@ -11950,6 +12690,7 @@ class Reading:
         self.index = Index(quick=True)
         self.tally = Tally()
         self.capture = Capture(self.tally, is_asked)
+        self.total = 0  # transcripts to read
         self.bookmarks: list[Bookmark] = []
         self.problems: dict[str, str] = {}  # the transcripts that could not be read, each with the reason
         self.unwritten: dict[str, list[Entry]] = {}  # the prompts that a dry run has not journalled, by transcript
@@ -11963,10 +12704,11 @@ class Reading:
         cutoff = "" if everything else max(now(time.time() - RECENT_DAYS * DAY), self.capture.since)
         hosts = HOSTS.values() if everything or not named else ()
         found = [path for host in hosts for path in host.history() if now(os.path.getmtime(path)) >= cutoff]
-        found.sort(key=_began)  # so that a rule is read before its retraction, and a wall before it clears
+        found.sort(key=first_time_in)  # so that a rule is read before its retraction, and a wall before it clears
         for known in all_projects() if not self.dry_run else ():
             learn_again(known, self.index, self.tally)
-        for path in _with_progress([*named, *found]):
+        self.total = len(named) + len(found)
+        for path in self._with_progress([*named, *found]):
             try:
                 self.bookmarks.append(self._take(path, project if path in named else None))
             except (Refusal, FileNotFoundError, IsADirectoryError, PermissionError) as error:
@@ -11974,11 +12716,25 @@ class Reading:
         if self.dry_run:
             return
         if everything and project.git_dir and project.is_on:
-            capture_commits(register(project))
-        self.index.shed(expire_journals())
+            register(project)
         keys = {project.key, *(bookmark.project for bookmark in self.bookmarks)}
-        touched = (project for project in all_projects() if project.key in keys)
-        self.index.refresh([shelf for project in touched for shelf in finding_shelves(project)])  # which hooks need
+        touched = [known for known in all_projects() if known.key in keys]
+        for known in touched if everything else ():
+            if known.is_on and find_project(known.root).key == known.key:  # its folder may be another's by now
+                capture_commits(known)
+        self.index.shed(expire_journals())
+        self.index.refresh([shelf for known in touched for shelf in finding_shelves(known)])  # which hooks need
+
+    def _with_progress(self, paths: Sequence[str]) -> Iterator[str]:
+        """A bar on a terminal. Elsewhere a line for each tenth, if there is enough to wait for."""
+        for done, path in enumerate(paths, 1):
+            yield path
+            if sys.stderr.isatty():
+                bar = "#" * (30 * done // len(paths))
+                end = "\n" if done == len(paths) else ""
+                print(f"\r[{bar:<30}] {done}/{len(paths)} transcripts", end=end, file=sys.stderr, flush=True)
+            elif len(paths) >= LONG_READ and 10 * done // len(paths) > 10 * (done - 1) // len(paths):
+                say(f"Read {done:,} of {len(paths):,} transcripts.")
 
     def _take(self, path: str, fallback: Project | None) -> Bookmark:
         if not self.dry_run:
@@ -12007,26 +12763,10 @@ class Reading:
         )
         sentences.append(f"{'Would learn' if self.dry_run else 'Learned'} {plural(tally.learned, 'lesson')}{others}.")
         if tally.candidates:
-            sentences.append(f"{plural(tally.candidates, 'candidate')} for review: `list --state candidate`.")
+            sentences.append(f"{plural(tally.candidates, 'candidate')} for `review`.")
         listed = [f"  {summary(lesson)}" for lesson in tally.lessons[-10:]]
         more = [f"  and {tally.learned - len(listed):,} more"] if tally.learned > len(listed) else []
         return "\n".join([" ".join(sentences), *listed, *more])
-
-
-def _began(transcript: str) -> bytes:
-    with suppress(OSError):
-        if first := re.search(rb"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d", read_part(transcript, size=20_000)):
-            return first[0]
-    return b""
-
-
-def _with_progress(paths: Sequence[str]) -> Iterator[str]:
-    for done, path in enumerate(paths, 1):
-        yield path
-        if sys.stderr.isatty():
-            bar = "#" * (30 * done // len(paths))
-            end = "\n" if done == len(paths) else ""
-            print(f"\r[{bar:<30}] {done}/{len(paths)} sessions", end=end, file=sys.stderr, flush=True)
 
 
 def _queue(bookmarks: Sequence[Bookmark], since: str, reading: str) -> None:
@@ -12049,6 +12789,11 @@ def _queue(bookmarks: Sequence[Bookmark], since: str, reading: str) -> None:
                 queue_with_history(bookmark, route, reading)
 
 
+def queue_backlog() -> None:
+    """Queue every old session, those whose transcripts are gone too."""
+    _queue(list(Bookmark.all()), "", "history")
+
+
 def _unread_by_account(bookmarks: Iterable[Bookmark]) -> dict[tuple[str, str], list[Bookmark]]:
     """The sessions that a digest could hold, oldest first, by project and account."""
     groups: dict[tuple[str, str], list[Bookmark]] = {}
@@ -12059,8 +12804,8 @@ def _unread_by_account(bookmarks: Iterable[Bookmark]) -> dict[tuple[str, str], l
     return groups
 
 
-def _backlog_estimate(reading: Reading) -> Report:
-    """The calls and tokens that `--history` would take. Later digests also show the lessons of earlier ones."""
+def backlog_costs(reading: Reading) -> list[int]:
+    """The tokens of each call that `--history` would take. Later digests also show the lessons of earlier ones."""
     projects = {**reading.projects, **{project.key: project for project in all_projects()}}
     bookmarks = {bookmark.transcript: bookmark for bookmark in [*Bookmark.all(), *reading.bookmarks]}
     costs = []
@@ -12076,6 +12821,11 @@ def _backlog_estimate(reading: Reading) -> Report:
             while entries := entries[digests[-1].add_entries(entries, journal) :]:
                 digests.append(Digest(digests[0].store, account))
         costs += [digest_tokens(digest) for digest in digests if digest.is_worth_a_call]
+    return costs
+
+
+def _backlog_estimate(reading: Reading) -> Report:
+    costs = backlog_costs(reading)
     data = {**reading.tally.as_json(), "backlog": len(queued_jobs()), "unreadable": reading.problems}
     estimate = f"A model would read the backlog in {plural(len(costs), 'call')} and about {sum(costs):,} tokens."
     return Report({**data, "calls": len(costs), "tokens": sum(costs)}, f"{reading.text()}\n{estimate}")
@@ -12170,6 +12920,147 @@ def _prompted_chunk(index: Index) -> Chunk | None:
     return chunk
 
 
+# ══ First minute ══════════════════════════════════════════════════════════════════════════════════════════════════════
+
+
+SHOWN_REPEATS = 5  # of what was said, and of what was hit: the whole must fit on one screen
+SURE_REPEATS = 3  # sessions in which a candidate was said, below which it may be chance
+SCREEN_COLUMNS = 110  # where no terminal says
+
+
+class FirstMinute:
+    """Reads the person's history after an install, and shows them what was in it."""
+
+    def __init__(self) -> None:
+        self.reading = Reading()
+        self.lessons: list[Lesson] = []  # in force, or candidates
+        self.places: dict[str, str] = {}  # where each holds, by its path, if there are several projects
+        self.costs: list[int] = []  # of the calls in which a model would read the backlog
+        self.remarks: list[str] = []
+        self.backlog_outcome = ""
+
+    def read(self, answers: Json) -> None:
+        """Act on the person's answers: settings by their keys, `history` and `semantic`."""
+        for key in answers.keys() & SETTINGS.keys():
+            set_setting(key, answers[key])
+        mark_caught_up(time.time())
+        if answers.get("history"):
+            self.reading.read((), everything=True)
+            self._take_stock()
+            self.remarks.append(self._account())
+        elif not any(Bookmark.all()):  # else sessions are being captured already, and an upgrade must not cut them off
+            decline_history()
+        if answers.get("semantic"):
+            try:
+                embed_lessons(self.reading.index, lesson_shelves(find_project()), download=True)
+            except Failure as error:
+                self.remarks.append(f"Semantic search is not ready: {describe(error)}")
+
+    def _take_stock(self) -> None:
+        projects = [project for project in all_projects() if project.is_on]
+        found = lessons_by_project(projects, ("active", CANDIDATE))
+        names = {"": "all projects", **{project.key: project.name for project in projects}}
+        self.lessons = [lesson for lessons in found.values() for lesson in lessons if lesson.is_own]
+        if len(projects) > 1:
+            self.places = {lesson.path: f" ({names[key]})" for key, lessons in found.items() for lesson in lessons}
+        for project in projects:
+            shutil.rmtree(project.folder("news"), ignore_errors=True)  # this screen tells them
+        self.costs = backlog_costs(self.reading) if setting("distill.enabled") else []
+
+    def _account(self) -> str:
+        tally = self.reading.tally
+        problems = self.reading.problems
+        unread = f"{plural(len(problems), 'transcript')} could not be read: see `doctor`." if problems else ""
+        if not tally.sessions:
+            return joined(" ", "There were no new past sessions to learn from.", unread)
+        projects = {bookmark.project for bookmark in self.reading.bookmarks if bookmark.journal}
+        return joined(" ", f"Read {plural(tally.sessions, 'session')} in {plural(len(projects), 'project')}.", unread)
+
+    def _most_repeated(self) -> tuple[list[Lesson], list[Lesson]]:
+        """Leave to skip a safeguard is no habit to hold up. With no repeats, the latest rules stand in."""
+        lessons = [lesson for lesson in self.lessons if lesson.doubt != LOOSENS]
+        said, hit = most_repeated(x for x in lessons if not x.doubt or x.sessions >= SURE_REPEATS)
+        stated = [x for x in lessons if x.from_person and not x.doubt and x.sessions < 2]
+        return _distinct([*said, *reversed(stated)]), _distinct(hit)
+
+    def screen(self) -> list[str]:
+        said, hit = self._most_repeated()
+        lines = list(self.remarks)
+        for heading, lessons in {"What you said most often": said, "What your agents hit most often": hit}.items():
+            lines += ["", f"{heading}, by sessions:", *map(self._row, lessons)] if lessons else []
+        counts = Counter("known error" if is_wall(lesson) else "lesson" for lesson in self.lessons if not lesson.doubt)
+        if told := " and ".join(plural(count, noun) for noun, count in sorted(counts.items(), reverse=True)):
+            lines += ["", f"From now on agents are told of {told}, at a start or when one applies."]
+        if any(lesson.doubt for lesson in said):
+            lines.append("What is marked ? may be a habit or only a task, so no agent is told until you keep it.")
+        return lines
+
+    def _row(self, lesson: Lesson) -> str:
+        place = self.places.get(lesson.path, "")
+        opening = f"{max(lesson.sessions, 1):>5} {'?' if lesson.doubt else ' '} "
+        room = max(shutil.get_terminal_size((SCREEN_COLUMNS, 24)).columns - len(opening) - len(place) - 1, 40)
+        return opening + headline(lesson, room) + place
+
+    @property
+    def _estimate(self) -> str:
+        return f"{plural(len(self.costs), 'call')} and about {sum(self.costs):,} tokens"
+
+    def offer_backlog(self) -> None:
+        say("Most habits take a model to see. Each host's own can read your past messages to it, scrubbed of secrets.")
+        if agrees(f"That takes {self._estimate}. Go ahead?", default=False):
+            self.read_backlog()
+
+    def read_backlog(self) -> None:
+        if not setting("distill.enabled"):
+            self.backlog_outcome = "No model read your past messages, since distill.enabled is false."
+            return
+        if self.costs:
+            say(f"A model is reading your past messages: {self._estimate}.")
+        tally = self.reading.tally
+        before = tally.learned
+        queue_backlog()
+        failures = model_pass(queued_jobs(), tally, self.reading.index, asked=True)
+        self._take_stock()
+        waiting = len(queued_jobs())
+        self.backlog_outcome = joined(
+            " ",
+            f"A model found {plural(tally.learned - before, 'more lesson')} in your past messages.",
+            *(f"It stopped: {describe(failure)}." for failure in failures),
+            f"Still queued: {plural(waiting, 'session')}, which later sessions will send." if waiting else "",
+        )
+
+    def backlog_lines(self) -> list[str]:
+        if self.backlog_outcome or not self.costs:
+            return [self.backlog_outcome] if self.backlog_outcome else []
+        return [f"Most habits take a model to see: `distill --history` reads your past messages in {self._estimate}."]
+
+    def interruption(self) -> str:
+        reading = self.reading
+        done = len(reading.bookmarks) + len(reading.problems)
+        rest = "distill" if queued_jobs() and done == reading.total else "distill --all --no-model"
+        stands = (
+            f"Stopped after {done:,} of {plural(reading.total, 'transcript')}. The hooks are in, and nothing is lost."
+        )
+        return f"{stands}\nTo finish, run `{launcher()} {rest}`; `uninstall` takes it all out."
+
+    def as_json(self) -> Json:
+        said, hit = ([lesson.as_json() for lesson in lessons] for lessons in self._most_repeated())
+        unread = {"calls": len(self.costs), "tokens": sum(self.costs)}
+        return {**self.reading.tally.as_json(), "most_said": said, "most_hit": hit, "unread": unread}
+
+
+def _distinct(lessons: Iterable[Lesson]) -> list[Lesson]:
+    """The first few, less any that only adds words to one before it, or leaves some out."""
+    kept: list[Lesson] = []
+    for lesson in lessons:
+        words = set(terms(lesson.body))
+        if not any(words <= other or other <= words for other in (set(terms(known.body)) for known in kept)):
+            kept.append(lesson)
+        if len(kept) == SHOWN_REPEATS:
+            break
+    return kept
+
+
 # ══ Setup commands ════════════════════════════════════════════════════════════════════════════════════════════════════
 
 
@@ -12178,11 +13069,14 @@ def _prompted_chunk(index: Index) -> Chunk | None:
     option("--host", "set up this host; by default, each one found", action="append", choices=HOSTS),
     flag("--project", "vendor the pack into this repository, for everyone who clones it"),
     flag("--no-history", "do not read the hosts' past sessions"),
-    flag("--yes", "take the defaults without asking"),
+    flag("--backlog", "also have each host's model read your past messages to it, within the daily cap"),
+    flag("--yes", "take the defaults without asking; a model then reads no past session"),
     DRY_RUN,
 )
 def _install(args: argparse.Namespace) -> Report:
     """Set the memory up in Claude Code, Codex and Gemini CLI, and learn from their history."""
+    if args.backlog and (args.no_history or args.project):
+        raise Refusal("--backlog does not go with --no-history or --project")
     setup = _planned_install(args)
     answers = {"history": not args.no_history}
     if args.dry_run:
@@ -12199,12 +13093,30 @@ def _install(args: argparse.Namespace) -> Report:
         return _setup_report(setup, [*_vendored_advice(setup), *_approval_advice(setup)], changes=changes)
     hosts = ", ".join(HOSTS[name].title for name in setup.hosts)
     lines = [f"Installed for {hosts}." if hosts else "Installed, but no host was set up. Run again once you have one."]
-    reading = Reading()
-    lines += [*_first_run(answers, reading), model_notice(), *_approval_advice(setup)]
+    first = FirstMinute()
+    try:
+        first.read(answers)
+        if args.backlog:
+            first.read_backlog()
+        elif has_person() and not args.yes and not args.json and first.costs:
+            say("\n".join(["", *lines, *first.screen(), ""]))
+            lines = []
+            first.offer_backlog()
+    except KeyboardInterrupt:
+        say("\n".join(["", *lines, first.interruption(), model_notice(), *_approval_advice(setup)]))
+        raise
+    lines += [*(first.screen() if lines else ()), "", *first.backlog_lines(), model_notice(), *_approval_advice(setup)]
     if hosts:
-        lines.append('Try it: tell your agent "Always run the tests before you commit", start a new session, and run')
-        lines.append(f"  {launcher()} list")
-    return _setup_report(setup, lines, **reading.tally.as_json(), changes=changes)
+        lines += ["", *_first_step(first)]
+    return _setup_report(setup, lines, **first.as_json(), changes=changes)
+
+
+def _first_step(first: FirstMinute) -> list[str]:
+    lines = [] if shutil.which("memory") else [f"For a plain `memory` command, put {home('bin')} on your PATH."]
+    if first.lessons:
+        return [*lines, "Go through what was learned, in each project's folder:", f"  {launcher()} review"]
+    advice = 'Try it: tell your agent "Always run the tests before you commit", start a new session, and run'
+    return [*lines, advice, f"  {launcher()} list"]
 
 
 def _planned_install(args: argparse.Namespace) -> Setup:
@@ -12237,29 +13149,6 @@ def _questions(args: argparse.Namespace) -> Json:
     else:
         say('Semantic search needs an extra: pip install ".[semantic]", then install again with that Python.')
     return answers
-
-
-def _first_run(answers: Json, reading: Reading) -> list[str]:
-    """Act on the person's answers, and say what came of it."""
-    lines = []
-    for key in answers.keys() & SETTINGS.keys():
-        set_setting(key, answers[key])
-    mark_caught_up(time.time())
-    if answers.get("history"):
-        reading.read((), everything=True)
-        lines.append(reading.text() if reading.tally.sessions else "There were no past sessions to learn from.")
-        if reading.tally.learned:
-            lines.append(f"Each belongs to its project: {launcher()} list --all-projects")
-        if reading.problems:
-            lines.append(f"{plural(len(reading.problems), 'transcript')} could not be read: see `doctor`.")
-    elif not any(Bookmark.all()):  # else sessions are being captured already, and an upgrade must not cut them off
-        decline_history()
-    if answers.get("semantic"):
-        try:
-            embed_lessons(reading.index, lesson_shelves(find_project()), download=True)
-        except Failure as error:
-            lines.append(f"Semantic search is not ready: {describe(error)}")
-    return lines
 
 
 def _approval_advice(setup: Setup) -> Iterator[str]:
@@ -12440,7 +13329,7 @@ def _worker(args: argparse.Namespace) -> None:
 
 @command("mcp")
 def _mcp(args: argparse.Namespace) -> None:
-    """Serve search, show, remember, feedback and record to an MCP client, over stdio."""
+    """Serve the commands that agents use to an MCP client, over stdio."""
     serve_mcp()
 
 
@@ -12449,6 +13338,21 @@ def _mcp(args: argparse.Namespace) -> None:
 
 _ALWAYS_RUN = ("doctor", "uninstall", "config", "worker")  # whatever state the settings are in, to mend or to log it
 _ERROR_PREFIXES = {"record": "karpathy-progress-memory"}  # as its format prescribes
+_TASKS = {
+    "Look into the past": "search sessions show blame how resume",
+    "See what it knows and says": "status list repeats why recall view measure",
+    "Teach and correct it": "remember review edit forget restore undo approve pin feedback guard record",
+    "Share it": "share project wiki sync pool coach export import",
+    "Set it up": "install uninstall doctor config off on completion",
+    "Upkeep, mostly done for you": "distill curate reindex verify hook worker mcp",
+}
+_EVERYDAY = {
+    "search WORDS": "find an old decision, fix or lesson",
+    "sessions": "see what you did, day by day",
+    "repeats": "see what you keep repeating, and whether it has stopped",
+    "review": "keep, edit or drop what was learned",
+    "why": "see why an agent was just told something, and stop it",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -12456,7 +13360,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     is_program = argv is None
     if is_program and sys.getfilesystemencoding() != "utf-8":
         _start_again_in_utf8()
-    name, *arguments = (sys.argv[1:] if argv is None else argv) or ["help"]
+    name, *arguments = (sys.argv[1:] if argv is None else argv) or [""]
     for stream in ("stdin", "stdout", "stderr"):
         if not getattr(sys, stream):  # whoever started us has closed it
             setattr(sys, stream, open(os.devnull, "r+"))  # noqa: SIM115
@@ -12482,6 +13386,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(name: str, arguments: Sequence[str]) -> int:
+    if name in ("", "--json"):
+        check_format()
+        return Command("", _front_page).execute([name, *arguments] if name else arguments)
+    if name == "help" and arguments:
+        return _dispatch(arguments[0], [*arguments[1:], "--help"])
     if name in ("-h", "--help", "help", "--version"):
         print(f"memory.py {__version__}" if name == "--version" else _overview())
         return 0
@@ -12503,10 +13412,29 @@ def _dispatch(name: str, arguments: Sequence[str]) -> int:
 
 
 def _overview() -> str:
-    lines = ["usage: memory.py COMMAND [--help] [--json]", "", "One lasting memory for coding agents.", "", "Commands:"]
-    lines += [f"  {name:<10} {entry.summary[0].lower()}{entry.summary[1:]}" for name, entry in COMMANDS.items()]
-    lines += ["", "Skills:", *(f"  {name:<10} {about}" for name, (_, about) in SKILLS.items())]
-    return "\n".join([*lines, "  import --from TOOL  bring another tool's memory along"])
+    about = {name: entry.summary[0].lower() + entry.summary[1:] for name, entry in COMMANDS.items()}
+    about.update(HISTORY_COMMANDS, **{name: purpose for name, (_, purpose) in SKILLS.items()})
+    lines = ["usage: memory.py COMMAND [--help] [--json]", "", "One lasting memory for coding agents."]
+    for task, names in _TASKS.items():
+        lines += ["", f"{task}:", *(f"  {name:<11}{about[name]}" for name in names.split())]
+    return "\n".join(lines)
+
+
+def _front_page(args: argparse.Namespace) -> Report:
+    """Show this project's state, and the everyday commands."""
+    data = status_of(current_store())
+    counts = f"{plural(sum(data['lessons'].values()), 'lesson')} from {plural(data['sessions'], 'session')}"
+    lines = [f"{find_project().name}: {counts}."]
+    if not data["enabled"]:
+        lines.append("Memory is off here. `memory on` switches it back on.")
+    elif data["hosts"]:
+        lines.append(f"Memory is on in {', '.join(HOSTS[name].title for name in data['hosts'] if name in HOSTS)}.")
+    else:
+        lines.append("There is no personal install. `memory install` sets your agents up, and learns from their past.")
+    if data["to_review"]:
+        lines.append(f"To review: {plural(data['to_review'], 'new lesson')}, candidates included.")
+    lines += ["", *(f"  memory {name:<15}{about}" for name, about in _EVERYDAY.items())]
+    return Report(data, "\n".join([*lines, "", "`memory --help` lists every command, by task."]))
 
 
 def _start_again_in_utf8() -> NoReturn:
@@ -12666,11 +13594,15 @@ SETTINGS = {
     "distill.daily_tokens": Setting(300_000, "most model tokens in a day (UTC)", most=1e12),
     "journal.retention_days": Setting(0, "delete a session's journal this many days after it ends; 0 keeps it", 20_000),
     "hook.timeout": Setting(0.8, "seconds after which a hook gives up and lets the session go on", most=3600),
+    "notices.level": Setting(
+        "all", "what you are told in a session, besides faults: all, changes (not what is recalled) or none",
+        choices=("all", "changes", "none"),
+    ),
     "semantic.model": Setting("sentence-transformers/all-MiniLM-L6-v2", "the embedding model: a name or a folder"),
     "store.repository": Setting(False, "keep project lessons and progress in the repository, if the home may be lost"),
     "wiki.path": Setting("", "the vault; by default wiki/ in the home"),
     "measure.holdout": Setting(0.0, "the share of sessions, from 0 to 1, that get no recall, for comparison", most=1),
-}
+}  # fmt: skip
 
 
 def known_settings() -> dict[str, Setting]:
@@ -12786,11 +13718,11 @@ def write_ledger(event: str, **details: object) -> None:
     append_file(home("ledger", f"{at[:10]}.jsonl"), json.dumps({"event": event, "at": at, **details}) + "\n")
 
 
-def read_ledger(since: str = "", events: Collection[str] = ()) -> Iterator[Json]:
-    """The ledger's lines from a day or time on, oldest first; only those of `events`, if any are named."""
+def read_ledger(since: str = "", events: Collection[str] = (), until: str = "9999") -> Iterator[Json]:
+    """The ledger's lines from a day or time on, `until` a day's end, oldest first; only any `events` that are named."""
     openings = tuple(f'{{"event":{gap}"{event}"'.encode() for event in events for gap in (" ", "")) or (b"{",)
     for path in list_folder(home("ledger"), ".jsonl"):
-        if os.path.basename(path) >= since[:10]:
+        if since[:10] <= os.path.basename(path)[:10] <= until:
             with open(path, "rb") as file:
                 for line in (line for line in file if line.startswith(openings)):
                     with suppress(ValueError, TypeError):
@@ -13538,6 +14470,10 @@ def is_wide(data: bytes) -> bool:
 def read_optional(path: str, limit: int = MAX_FILE_BYTES) -> str:
     """The text of a file that need not exist."""
     return read_text(path, limit) if os.path.isfile(path) else ""
+
+
+def bytes_if_any(path: str) -> bytes | None:
+    return read_bytes(path) if os.path.isfile(path) else None
 
 
 def read_part(path: str, start: int = 0, size: int = 4096) -> bytes:

@@ -52,7 +52,7 @@ print(text)
 ```
 """
 MEMBERS = {  # where a class has others that only the core uses
-    "Store": "lessons lesson add add_many change settle locked refresh seen_from close",
+    "Store": "lessons lesson add add_many change settle rivals locked refresh seen_from close",
     "Project": "is_on folder relative branch",
     "Hit": "as_json",
     "Command": "execute",
@@ -62,6 +62,8 @@ MEMBERS = {  # where a class has others that only the core uses
 CONSTANTS = {  # where the value would say nothing, or may change
     "__version__": "The pack's version.",
     "YES": "The `--yes` option, for `confirm`.",
+    "COMMANDS": "Each of the core's commands by name, as a `Command`.",
+    "SKILLS": "Each skill that has verbs of its own, by its command: its folder, and what it is for.",
     "TOOLS": "The names of programs that developers run.",
     "HOSTS": "Each host by name, with `title`, `folder(*parts)` for its files and `history()` for its transcripts.",
 }
@@ -82,7 +84,8 @@ def option_row(option):
 def all_commands():
     """Every command by its words, the skills' verbs too."""
     found = dict(memory.COMMANDS)
-    for name, (folder, _) in {**memory.SKILLS, "import": (memory.IMPORT_SKILL, "")}.items():
+    history = {"history": (memory.HISTORY_SKILL, "")}
+    for name, (folder, _) in {**history, **memory.SKILLS, "import": (memory.IMPORT_SKILL, "")}.items():
         scripts = ROOT / "skills" / folder / "scripts"
         sys.path.append(str(scripts))
         script = runpy.run_path(str(scripts / f"{name}.py"))
