@@ -43,23 +43,45 @@ class Summary:
 
 def sessions_of(project: memory.Project) -> list[Summary]:
     """A project's sessions, the one that ended last first."""
-    journals = filter(None, of_each_journal(project, "sessions-1", _summarise).values())
+    journals = filter(None, of_each_journal(project, "sessions-4", _summarise).values())
     by_session: dict[str, list[dict[str, Any]]] = {}
-    for journal in sorted(journals, key=lambda journal: journal["is_subagent"]):
-        by_session.setdefault(journal["id"], []).append(journal)
+    for journal in sorted(journals, key=lambda journal: (journal["is_subagent"], journal["started"])):
+        is_stray = journal["is_subagent"] and journal["id"] not in by_session
+        session = _parent(journal, by_session.values()) if is_stray else journal["id"]
+        by_session.setdefault(session, []).append(journal)
     summaries = (Summary(project.key, journals) for journals in by_session.values())
     return sorted(summaries, key=lambda summary: (summary.ended, summary.id), reverse=True)
 
 
 def short_ids(summaries: Iterable[Summary]) -> dict[str, str]:
     """Each id's shortest prefix that no other has. Codex's ids begin with the time, so eight digits may not do."""
-    ids = sorted({summary.id for summary in summaries})
+    ids = {summary.id for summary in summaries}
+    alike: dict[str, list[str]] = {}
+    for other in ids | _ids_on_file():
+        alike.setdefault(other[:SHORT_ID], []).append(other)
     short = {}
-    for place, full in enumerate(ids):
-        neighbours = ids[max(place - 1, 0) : place] + ids[place + 1 : place + 2]
-        shared = max((len(os.path.commonprefix([full, other])) for other in neighbours), default=0)  # noqa: RUF071
-        short[full] = full[: max(shared + 1, SHORT_ID)]
+    for full in ids:
+        rivals = [other for other in alike[full[:SHORT_ID]] if other in ids or not other.startswith(full)]
+        size = SHORT_ID
+        while size < len(full) and any(other != full and other.startswith(full[:size]) for other in rivals):
+            size += 1
+        short[full] = full[:size]
     return short
+
+
+def _ids_on_file() -> set[str]:
+    """`show` and `resume` look in every project, so a prefix must be unique among them all."""
+    folders = (project.folder("journal") for project in memory.all_projects())
+    names = (os.path.basename(path) for folder in folders for path in memory.list_folder(folder, ".md"))
+    return {name.split("-", 4)[-1].removesuffix(".md") for name in names}  # DATE-HOST-SESSION.md
+
+
+def _parent(stray: dict[str, Any], sessions: Iterable[list[dict[str, Any]]]) -> str:
+    """Some hosts give a subagent an id of its own. It belongs to the one session of that host that was then running."""
+    mains = (journals[0] for journals in sessions if not journals[0]["is_subagent"])
+    of_host = (main for main in mains if main["host"] == stray["host"])
+    running = [main for main in of_host if main["started"] <= stray["started"] <= main["ended"]]
+    return str((running[0] if len(running) == 1 else stray)["id"])
 
 
 def _summarise(path: str) -> dict[str, Any] | None:

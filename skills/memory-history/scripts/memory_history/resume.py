@@ -1,0 +1,113 @@
+"""`memory resume`: the way back into a session, or a brief with which any agent can take it over."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+
+import memory
+from memory_history.catalogue import Summary, sessions_of, short_ids
+from memory_history.scope import PROJECT, project_of
+from memory_history.table import verbs
+from memory_history.titles import has_subject, is_a_nod, plain, request_in
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from argparse import Namespace
+    from collections.abc import Iterator, Sequence
+
+MAX_STEPS = 5  # the latest requests after the first, each with its outcome
+MAX_FILES = 15
+STEP_BYTES = 260
+END_BYTES = 700  # for the goal and for the last words, which matter most
+
+
+@verbs.add(
+    "resume",
+    memory.option("session", "a session's id, or its start (default: the latest here)", nargs="?", metavar="ID"),
+    memory.option("--host", "where to go on; another host gets a brief", choices=[*memory.HOSTS, "other"]),
+    PROJECT,
+)
+def resume(args: Namespace) -> memory.Report:
+    """Print the command that reopens a past session. For another host, or a lost transcript, print a brief to paste."""
+    summary = _latest(project_of(args)) if args.session is None else _named(args.session)
+    is_own_host = args.host in (None, summary.host)
+    way_back = memory.resuming(summary.path) if is_own_host and not summary.is_subagent else None
+    if way_back and (command := _shell_line(*way_back)):
+        data = {**summary.as_json(), "cwd": way_back[0], "argv": way_back[1], "command": command, "brief": None}
+        return memory.Report(data, command)
+    if is_own_host and not args.json:
+        memory.say("Its host cannot reopen this session: its transcript or folder is gone. Paste this into any agent:")
+    brief = "\n".join(_brief(summary))
+    return memory.Report({**summary.as_json(), "cwd": None, "argv": None, "command": None, "brief": brief}, brief)
+
+
+def _latest(project: memory.Project) -> Summary:
+    for summary in sessions_of(project):
+        if not summary.is_subagent:
+            return summary
+    raise memory.Refusal(f"no session of {project.name} is known; `memory sessions --all-projects` lists the others")
+
+
+def _named(prefix: str) -> Summary:
+    for path, _ in memory.session_journals(prefix):
+        owners = (project for project in memory.all_projects() if project.folder("journal") == os.path.dirname(path))
+        for summary in sessions_of(next(owners)):
+            if path in summary.paths:
+                return summary
+    raise memory.Refusal(f"no session starts with {memory.clip(prefix, 60)!r}; `memory sessions` lists them")
+
+
+def _shell_line(folder: str, argv: Sequence[str]) -> str:
+    """Empty if a transcript has given an id that reads as an option, or a name that would not print as it is."""
+    if argv[-1].startswith("-") or not (folder + argv[-1]).isprintable():
+        return ""
+    if sys.platform == "win32":  # PowerShell, in whose single quotes only a quote is special
+        quoted = ("'" + word.replace("'", "''") + "'" for word in (folder, *argv))
+        return f"Set-Location -LiteralPath {next(quoted)}; & {' '.join(quoted)}"
+    return f"cd {shlex.quote(folder)} && {shlex.join(argv)}"
+
+
+def _brief(summary: Summary) -> Iterator[str]:
+    entries = list(memory.read_session(summary.path))
+    first, *rest = _steps(entries) or [(summary.title, "")]
+    steps = [first, *(step for step in rest if has_subject(step[0]))]
+    yield f"Take over from a {summary.host} session that ended on {memory.local_day(summary.ended)}."
+    yield "This is a record of it, and the code may have changed since: check before you rely on it."
+    yield f"\nGoal: {memory.clip(steps[0][0], END_BYTES)}"
+    closing = next((plain(entry.text) for entry in reversed(entries) if entry.role == "agent"), "")
+    if steps[0][1] not in ("", closing):
+        yield f"Outcome: {memory.clip(steps[0][1], STEP_BYTES)}"
+    if later := steps[1:][-MAX_STEPS:]:
+        yield f"\nThen{f' (the last {len(later)} of {len(steps) - 1} requests)' * (len(steps) - 1 > len(later))}:"
+    for request, outcome in later:
+        yield f"- Asked: {memory.clip(request, STEP_BYTES)}"
+        if outcome not in ("", closing):
+            yield f"  Outcome: {memory.clip(outcome, STEP_BYTES)}"
+    if summary.files:
+        more = f", and {len(summary.files) - MAX_FILES} more" * (len(summary.files) > MAX_FILES)
+        yield f"\nFiles edited: {', '.join(summary.files[:MAX_FILES])}{more}"
+    yield f"\nWhere it stopped: {memory.clip(closing, END_BYTES) or 'the agent had said nothing.'}"
+    yield from _loose_ends(entries)
+    yield f"\n`memory show {short_ids([summary])[summary.id]}` prints the whole session."
+
+
+def _steps(entries: Sequence[memory.Entry]) -> list[tuple[str, str]]:
+    """Each request with the agent's last words on it. A "yes" or a "go on" belongs to the request before it."""
+    steps: list[tuple[str, str]] = []
+    for entry in entries:
+        if not is_a_nod(request := request_in(entry)):
+            steps.append((request, ""))
+        elif steps and entry.role == "agent":
+            steps[-1] = (steps[-1][0], plain(entry.text))
+    return steps
+
+
+def _loose_ends(entries: Sequence[memory.Entry]) -> Iterator[str]:
+    if entries and (request := request_in(entries[-1])):
+        yield f"Not yet answered: {memory.clip(request, STEP_BYTES)}"
+    commands = [entry for entry in entries if entry.role == "command"]
+    last = next((entry for entry in reversed(commands) if not memory.is_exploring(entry.text)), None)
+    if last and last.exit:
+        yield f"The last command failed: {memory.clip(memory.one_line(last.whole), STEP_BYTES)}"
