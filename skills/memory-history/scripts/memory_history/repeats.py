@@ -10,7 +10,8 @@ from collections.abc import Iterable, Iterator, Sequence
 import memory
 from memory import Lesson, Project, Report, Store, plural
 from memory_history.catalogue import sessions_of
-from memory_history.steps import next_step, pasteable
+from memory_history.scope import PROJECT, project_of
+from memory_history.steps import next_step, pasteable, was_hit
 from memory_history.table import verbs
 
 STOPPED = "stopped"
@@ -52,7 +53,7 @@ class Repeat:
         sightings = timeline.sightings(lesson) or [lesson.updated]
         self.lesson = lesson
         self.project = project
-        self.type = "hit" if memory.is_wall(lesson) else "said"
+        self.type = "hit" if was_hit(lesson) else "said"
         self.learned = "" if lesson.doubt else learned  # empty too when nothing tells when
         self.after = sum(start > self.learned for start in sightings) if self.learned else 0
         self.before = lesson.sessions - self.after
@@ -82,14 +83,15 @@ class Repeat:
     def command(self) -> str:
         """The next step as a line to paste, if there is one."""
         words = ["approve", memory.short_id(self.lesson.id)] if self.lesson.doubt else self.step
-        return pasteable(words, self.project) if words else ""
+        return pasteable([words], self.project) if words else ""
 
 
 def repeats_of(store: Store, scopes: Sequence[str] = ("personal", "project")) -> list[Repeat]:
     """What the person has said again and again, then what agents have hit: each the most often first."""
-    lessons = store.lessons(scopes, ("active", "candidate"))
-    said, hit = memory.most_repeated(lesson for lesson in lessons if not lesson.is_expired)
-    repeated = [*said, *hit]
+    lessons = {x.path: x for x in store.lessons(scopes, ("active", "candidate")) if not x.is_expired}
+    # `edit` changes a wall's origin, and the wall is no less there.
+    said, hit = memory.most_repeated(x.but(origin="rule") if was_hit(x) else x for x in lessons.values())
+    repeated = [lessons[lesson.path] for lesson in [*said, *hit]]
     learned = _times_learned([lesson for lesson in repeated if not lesson.doubt])
     timelines = {
         scope: Timeline(memory.all_projects() if scope == "personal" else [store.project])
@@ -118,13 +120,13 @@ def _was_written_by_hand(lesson: Lesson) -> bool:
 @verbs.add(
     "repeats",
     memory.flag("--all", "every repeat, not only one screen of them"),
-    memory.option("--project", "another project: its folder, name or key", metavar="DIR"),
+    PROJECT,
     memory.flag("--all-projects", "every project, not only this one"),
 )
 def _repeats(args: argparse.Namespace) -> Report:
     """See what you keep saying and agents keep hitting, and whether it has stopped. Each has its count of sessions
     before and after it became a lesson. Where a lesson is ignored, a command for the next step follows."""
-    store = Store(memory.named_project(args.project) if args.project else memory.find_project())
+    store = Store(project_of(args))
     repeats = repeats_of(store)
     for project in memory.all_projects() if args.all_projects else ():
         if project.key != store.project.key:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cache
 
 import memory
 from memory import Lesson, Project
@@ -34,10 +35,20 @@ def next_step(lesson: Lesson, project: Project) -> list[str]:
     return []
 
 
-def pasteable(words: Sequence[str], project: Project) -> str:
-    """A command as a shell line. It acts on the project in which it runs, so it first goes to any other."""
-    line = f"{memory.launcher()} {shlex.join(words)}"
-    return line if memory.inside(os.getcwd(), project.root) else f"cd {shlex.quote(project.root)} && {line}"
+def pasteable(commands: Iterable[Sequence[str]], project: Project) -> str:
+    """Some commands as one shell line. They act on the project in which they run, so it first goes to any other."""
+    program, way = _start_of_line(project.root)
+    return way + " && ".join(f"{program} {shlex.join(words)}" for words in commands)
+
+
+@cache
+def _start_of_line(root: str) -> tuple[str, str]:
+    return memory.launcher(), "" if memory.inside(os.getcwd(), root) else f"cd {shlex.quote(root)} && "
+
+
+def was_hit(lesson: Lesson) -> bool:
+    """Whether it is about an error that agents hit, even if the person has since reworded it."""
+    return memory.is_wall(lesson) or (bool(lesson.errors) and any(one.by == "tool" for one in lesson.evidence))
 
 
 def is_guarded(lesson: Lesson) -> bool:
@@ -46,7 +57,7 @@ def is_guarded(lesson: Lesson) -> bool:
 
 def unwanted_command(lesson: Lesson) -> str:
     """The start of a command that should never run, if the lesson leaves no doubt of one."""
-    prefix = _unaccepted(lesson) if memory.is_wall(lesson) else _forbidden(lesson.body)
+    prefix = _unaccepted(lesson) if was_hit(lesson) else _forbidden(lesson.body)
     advised = [*lesson.fix, *re.findall(r"`([^`]+)`", "" if lesson.errors else lesson.body)]
     if any(line != prefix and memory.runs(line, prefix) for line in advised):  # a guard would refuse the cure too
         return ""
@@ -77,4 +88,5 @@ def _forbidden(rule: str) -> str:
 def _is_in_instructions(lesson: Lesson, project: Project) -> bool:
     paths = (os.path.join(project.root, name) for name in (INSTRUCTIONS, "CLAUDE.md"))
     text = memory.one_line(" ".join(memory.read_text(path) for path in paths if os.path.isfile(path)))
-    return memory.one_line(lesson.body) in text or any(memory.short_id(known) in text for known in lesson.ids)
+    marks = (f"<!-- {memory.short_id(known)} -->" for known in lesson.ids)
+    return memory.one_line(lesson.body) in text or any(mark in text for mark in marks)
