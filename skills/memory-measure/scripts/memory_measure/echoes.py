@@ -9,10 +9,10 @@ from memory_measure.mistakes import Mistake
 from memory_measure.sessions import Session
 
 
-def add_echoes(sessions: Mapping[str, Session], active: Mapping[str, Iterable[memory.Lesson]]) -> None:
-    """Give each session the active lessons that it said or hit after an earlier session of its project had."""
+def add_echoes(sessions: Mapping[str, Session], by_project: Mapping[str, Iterable[memory.Lesson]]) -> None:
+    """Give each session the lessons and candidates that it said or hit after an earlier session of its project had."""
     by_mark = {memory.session_mark(name): session for name, session in sessions.items()}
-    for project, lessons in active.items():
+    for project, lessons in by_project.items():
         for lesson in lessons:
             first_met: dict[str, str] = {}
             for at, session in _meetings(lesson, by_mark):
@@ -24,7 +24,7 @@ def add_echoes(sessions: Mapping[str, Session], active: Mapping[str, Iterable[me
 
 def _meetings(lesson: memory.Lesson, by_mark: Mapping[str, Session]) -> list[tuple[str, Session]]:
     """The sessions in which it came up, oldest first. A lesson counts more sessions than it keeps quotes of."""
-    if not (memory.is_wall(lesson) or lesson.from_person):
+    if lesson.state not in ("active", "candidate") or not (memory.is_wall(lesson) or lesson.from_person):
         return []
     quoted = {memory.session_mark(quote.session): quote.at for quote in reversed(lesson.evidence) if quote.session}
     marks = sorted(mark for mark in {*lesson.seen_in, *quoted} if mark in by_mark)

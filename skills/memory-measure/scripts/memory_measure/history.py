@@ -54,7 +54,7 @@ class History:
 def load(hooks_since: str) -> History:
     """Everything in the home, with hook times only from `hooks_since`."""
     projects, ledger = memory.all_projects(), read_ledger(hooks_since)
-    by_project = memory.lessons_by_project(projects, memory.STATES)
+    by_project = memory.lessons_by_project(projects, (*memory.STATES, "candidate"))
     every_lesson = [lesson for lessons in by_project.values() for lesson in lessons]
     present_ids = {former: lesson.id for lesson in every_lesson for former in lesson.ids}
     offers = _offers(ledger.injections, present_ids)
@@ -68,10 +68,10 @@ def load(hooks_since: str) -> History:
         Known(lesson, project, _teaching_host(lesson, sessions))
         for project, lessons in by_project.items()
         for lesson in lessons
-        if lesson.scope != "pool"
+        if lesson.scope != "pool" and lesson.state != "candidate"
     ]
     active = _active_by_project(known)
-    add_echoes(sessions, active)
+    add_echoes(sessions, by_project)
     memory_on = min((event.at for event in [*ledger.starts, *ledger.injections]), default="")
     _mark_the_past(sessions, ledger, memory_on)
     ordered = sorted(sessions.values(), key=lambda session: (session.started, session.id))

@@ -21,7 +21,7 @@ MAX_LESSONS, MAX_BODY_BYTES = 5000, 2000  # more make the page slow to open
 TITLE = "Is the memory helping?"
 TREND_NOTE = "Badges: the last 7 days against the 7 before, in colour when it is more than chance."
 COST_NOTE = "Model calls serve the whole memory, whichever project is shown."
-SOURCES = {"error": "as its lesson words it", "correction": "your correction"}
+SOURCES = {"error": "in the words of what was learned", "correction": "your correction"}
 SPEAKERS = {"person": "You said", "agent": "An agent said", "tool": "A command printed"}
 
 
@@ -86,12 +86,14 @@ def _figure(value: str, note: str) -> Html:
 def _glance(report: Overview) -> Html:
     """Stands in for the comparison until there is one."""
     kept = _figure(f"{report.metrics['knowledge_age'].counts['active_lessons']:,}", "lessons kept")
-    figures = tag("div.figures", kept, *(_recall_figures(report) if report.memory_on else _past_figures(report)))
+    figures = tag("div.figures", kept, *_past_figures(report), *_recall_figures(report))
     caveat = tag("div.caveat", tag("h3", report.holdout.headline), tag("p.muted", *_with_code(report.holdout.detail)))
     return tag("div.panel.verdict", tag("p.label", "At a glance"), figures, caveat)
 
 
 def _recall_figures(report: Overview) -> list[Html]:
+    if not report.memory_on:
+        return []
     return [
         _figure(f"{sum(report.cost.injections.values()):,}", "times recall spoke"),
         _figure(f"{report.metrics['hit_rate'].counts['lessons_used']:,}", "times a lesson was seen to be used"),
@@ -100,11 +102,11 @@ def _recall_figures(report: Overview) -> list[Html]:
 
 
 def _past_figures(report: Overview) -> list[Html]:
-    """Until a hook has run, recall has only zeros to show."""
+    if not report.before_memory.sessions:
+        return []
     return [
-        _figure(f"{report.sessions:,}", "past sessions read"),
-        _figure(f"{report.before_memory.sessions_with_repeat:,}", "sessions repeated an error or a correction"),
-        _figure(f"{report.metrics['first_try_success'].counts['failed_commands']:,}", "commands failed"),
+        _figure(f"{report.before_memory.sessions:,}", "past sessions read"),
+        _figure(f"{report.before_memory.sessions_with_repeat:,}", "of them had a repeat"),
     ]
 
 

@@ -271,7 +271,7 @@ def _returning(window: Window) -> list[Returning]:
             echoed[last.project, answer.id] += group
         else:
             groups.append((answer, group))
-    groups += [(lessons[lesson], group) for (_, lesson), group in echoed.items()]
+    groups += [(lessons.get(lesson), group) for (_, lesson), group in echoed.items()]
     groups.sort(key=lambda pair: _weight(pair[1]), reverse=True)
     past = {session.id for session in window.sessions if session.before_memory}
     return [_summed(group, history.names, lesson, past) for lesson, group in groups[:MAX_RETURNING]]
