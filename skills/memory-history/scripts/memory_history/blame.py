@@ -25,7 +25,7 @@ LINE_BYTES = 100
 REASON_BYTES = 280
 MIN_REASON_WORDS = 8  # a shorter body is a reference or a signature
 NOT_PROSE = r"(?m)^(?:[A-Z]\w*(?:-\w+)+: |#[ \t]).*"  # trailers, headings and what git has added
-CANDIDATES = 40  # decisions that are looked at, of which few are about this very file
+CANDIDATES = 12  # decisions that are looked at; quoting each is what costs most time
 
 
 @verbs.add(
