@@ -11231,7 +11231,7 @@ def _diagnose_hooks(host: Host, path: str, setup: Setup, fired: str, again: str)
     step = joined(", then ", host.approval, "send a prompt")
     since = max(os.path.getmtime(setup.manifest_path), time.time() - 60 * DAY)
     sessions = (transcript for transcript in host.history() if os.path.getmtime(transcript) > since)
-    if is_installed() and any(first_time_in(transcript) > now(since) for transcript in sessions):
+    if host.name in installed_hosts() and any(first_time_in(transcript) > now(since) for transcript in sessions):
         return Diagnosis(host.name, False, "it has had sessions, but its hooks never fired", f"{host.name}  # {step}")
     return Diagnosis(host.name, True, f"set up, and waiting for a session: start `{host.name}`, and {step}")
 
@@ -11633,7 +11633,7 @@ def _mcp_tools() -> dict[str, McpTool]:
 def _mcp_property(option: Option) -> Json:
     schema: Json = {"type": "integer" if isinstance(option.details.get("default"), int) else "string"}
     if "choices" in option.details:
-        schema["enum"] = option.details["choices"]
+        schema["enum"] = list(option.details["choices"])
     if option.details.get("action") == "append":
         schema = {"type": "array", "items": schema}
     return {**schema, "description": option.help.partition("; `-`")[0]}
@@ -12005,7 +12005,7 @@ def status_of(store: Store) -> Json:
     return {
         "version": __version__, "home": home(), "project": project.key, "root": project.root, "enabled": project.is_on,
         "hosts": installed_hosts(), "lessons": lessons, "conflicts": disputed,
-        "sessions": len({header["session"] for _, header in journals(project) if "session" in header}),
+        "sessions": sum("session" in header and "agent" not in header for _, header in journals(project)),
         "backlog": len(queued_jobs()), "model": setting("distill.enabled"), "spend": spent, "caps": caps,
         "projects": [other.key for other in projects], "unreadable": name_problems(store.index, store.shelves),
         "to_review": sum(lesson.awaits_review for lesson in known),
@@ -12992,7 +12992,9 @@ class FirstMinute:
         if told := " and ".join(plural(count, noun) for noun, count in sorted(counts.items(), reverse=True)):
             lines += ["", f"From now on agents are told of {told}, at a start or when one applies."]
         if any(lesson.doubt for lesson in said):
-            lines.append("What is marked ? may be a habit or only a task, so no agent is told until you keep it.")
+            lines.append("What is marked ? may be a habit or only a task, so it waits for you.")
+        if self.lessons:
+            lines.append("`memory review`, in a project's folder, lets you keep, edit or drop each one.")
         return lines
 
     def _row(self, lesson: Lesson) -> str:
@@ -13107,14 +13109,12 @@ def _install(args: argparse.Namespace) -> Report:
         raise
     lines += [*(first.screen() if lines else ()), "", *first.backlog_lines(), model_notice(), *_approval_advice(setup)]
     if hosts:
-        lines += ["", *_first_step(first)]
+        lines += ["", *_first_step()]
     return _setup_report(setup, lines, **first.as_json(), changes=changes)
 
 
-def _first_step(first: FirstMinute) -> list[str]:
+def _first_step() -> list[str]:
     lines = [] if shutil.which("memory") else [f"For a plain `memory` command, put {home('bin')} on your PATH."]
-    if first.lessons:
-        return [*lines, "Go through what was learned, in each project's folder:", f"  {launcher()} review"]
     advice = 'Try it: tell your agent "Always run the tests before you commit", start a new session, and run'
     return [*lines, advice, f"  {launcher()} list"]
 

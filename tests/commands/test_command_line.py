@@ -173,7 +173,7 @@ def test_on_a_terminal_a_write_is_the_persons_and_history_shows_progress(world):
     for arguments in (["remember", "The port is 8080."], ["distill", "--all", "--no-model"]):
         subprocess.run([*world.memory, *arguments], stdin=terminal, stderr=terminal, env=world.env, cwd=world.repo)
     os.close(terminal)
-    assert b"#] 1/1 sessions" in os.read(ours, 4096)
+    assert b"#] 1/1 transcripts" in os.read(ours, 4096)
     os.close(ours)
     assert world.json("list")[0]["actor"] == "human"
 

@@ -2,10 +2,14 @@
 
 import asyncio
 import json
+import shutil
+import sys
 
 import pytest
+from world import edit, shell, user
 
-TOOLS = ["search", "show", "remember", "feedback", "record"]
+BROWSING = ["sessions", "resume", "blame", "how", "repeats"]
+TOOLS = ["search", "show", "remember", "feedback", "record", *BROWSING]
 
 
 def request(method, id=1, **params):
@@ -38,8 +42,8 @@ def test_each_hosts_handshake_is_answered(world):
     assert future["result"]["protocolVersion"] == "2025-11-25"
     tools = listed["result"]["tools"]
     assert [tool["name"] for tool in tools] == TOOLS
-    assert [tool["name"] for tool in tools if tool["annotations"]["readOnlyHint"]] == ["search", "show"]
-    assert len(json.dumps(tools)) < 4000  # it stands in every context of the client's
+    assert [tool["name"] for tool in tools if tool["annotations"]["readOnlyHint"]] == ["search", "show", *BROWSING]
+    assert len(json.dumps(tools)) < 7000  # it stands in every context of the client's
 
 
 def test_the_tools_use_the_same_memory_as_the_hooks(world):
@@ -60,6 +64,23 @@ def test_the_tools_use_the_same_memory_as_the_hooks(world):
     context = world.injected("SessionStart")
     assert all(text in context for text in ("Wire it into the CLI", "skips the hooks", "noted by an agent"))
     assert world.files_holding(secret) == []
+
+
+def test_the_history_skills_commands_are_tools_and_a_lone_script_offers_none(world):
+    world.learn(user("Round the refunds down."), edit(world.repo / "-tax.py"), shell("make refund-test", "ok"))
+    listed, blamed, worked, wrong = exchange(
+        world,
+        call("sessions"),
+        call("blame", path="-tax.py"),
+        call("how", query="refund test"),
+        call("sessions", since="soon"),
+    )
+    assert "Round the refunds down" in text_of(listed) and "Round the refunds down" in text_of(blamed)
+    assert "make refund-test" in text_of(worked)
+    assert wrong["result"]["isError"] and "soon" in text_of(wrong).lower()
+    world.memory = [sys.executable, "-I", "-S", shutil.copy(world.pack / "memory.py", world.tmp)]
+    (lone,) = exchange(world, request("tools/list"))
+    assert [tool["name"] for tool in lone["result"]["tools"]] == [name for name in TOOLS if name not in BROWSING]
 
 
 def test_a_bad_request_gets_an_error_and_never_ends_or_derails_the_server(world):

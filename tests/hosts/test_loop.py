@@ -86,16 +86,28 @@ def test_a_guard_refuses_its_command_and_no_other(world, rig, host):
 
 
 @every_host
-def test_a_notice_for_the_person_costs_the_model_no_context(world, rig, host):
-    world.run("remember", RULE, "--kind", "preference")
+def test_a_notice_is_shown_to_the_person_and_is_in_no_request_to_the_model(world, rig, host):
+    known = world.json("remember", "A release goes through staging first.", "--command", "deploy")["id"][7:15]
+    world.program("deploy", "")
     rig.install(host)
     rig.write(".agent-memory/notices/capture.json", json.dumps({"message": "A transcript could not be read."}))
+    script = [{"shell": "deploy now"}]
 
-    run = rig.session(host, "Good morning.")
+    if host == "codex":  # which shows none when headless
+        dialogue = [[CODEX_READY, RULE], ["Learned…imperative", "Thank you."], ["Thank you…Done", "/quit"]]
+        run = rig.run(["codex", "--no-daemon"], script=script, dialogue=dialogue)
+        turns = run.turns
+    else:
+        visible = ["--output-format", "stream-json", "--verbose"] if host == "claude" else []
+        run = rig.session(host, RULE, *script, options=visible)
+        again = ["--continue"] if host == "claude" else ["-r", "latest"]
+        turns = run.turns + rig.session(host, "Thank you.", options=again).turns
 
-    assert json.loads((world.store / "notices/capture.json").read_text()) == {}, "the notice was not given"
-    assert RULE in run.turns[0]
-    assert "could not be read" not in run.turns[0]
+    learned = world.json("list", "--kind", "preference")[0]["id"][7:15]
+    assert "Thank you." in turns[-1] and RULE in turns[-1] and "staging first" in turns[-1]
+    for notice in ("could not be read", f"Recalled {known}", f"Learned {learned}"):
+        assert notice in run.output
+        assert notice not in "".join(turns)
 
 
 @every_host

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 from installing import HOOK_FILES, fire, put
-from world import agent, user
+from world import agent, ago, user
 
 import memory
 
@@ -38,11 +38,17 @@ def paste(world, fix, editor="raise SystemExit(1)"):
 def test_no_install_and_then_a_hook_that_never_fired(world):
     (world.home / ".codex").mkdir()
     world.execute(["sh", "-c", fault(world)["fix"]])
+    assert "waiting for a session" in world.run("doctor").stdout
+    rollout = world.home / ".codex/sessions/rollout-1.jsonl"
+    put(rollout, json.dumps({"timestamp": ago(1)}))  # the session in which `install` ran began before it
+    assert world.json("doctor")["ok"]
+    put(rollout, json.dumps({"timestamp": ago(-0.01)}))
     found = fault(world)
     assert "never fired" in found["detail"]
     assert found["fix"].startswith('codex  # choose "Trust all')
+    rollout.unlink()
     fire(world, world.home / HOOK_FILES["codex"])
-    assert world.json("doctor")["ok"]
+    assert "last fired" in world.run("doctor").stdout
 
 
 def test_no_fts5(monkeypatch, tmp_path):

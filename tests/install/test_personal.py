@@ -36,7 +36,7 @@ def test_install_finds_the_hosts_learns_from_history_and_says_what_to_try(world)
     world.program("codex", "")
     done = world.run("install")
     assert f"create {world.home / HOOK_FILES['codex']}" in done.stderr
-    for said in ("Installed for Claude Code, Codex.", "Learned 1 lesson", "20 calls", "Trust all", "Try it:"):
+    for said in ("Installed for Claude Code, Codex.", "told of 1 lesson", "20 calls", "Trust all", "Try it:"):
         assert said in done.stdout
     assert not (world.home / ".gemini").exists()
     assert world.store.stat().st_mode & 0o777 == 0o700

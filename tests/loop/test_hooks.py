@@ -36,12 +36,11 @@ def recorded(world, host, name, **changes):
 def context(world, host, payload):
     """What reaches the model. Codex drops an answer that has any other key."""
     out = world.run("hook", host, stdin=json.dumps(payload)).stdout
-    if not out:
+    answer = {key: value for key, value in json.loads(out or "{}").items() if key != "systemMessage"}
+    if not answer:
         return ""
-    text = json.loads(out)["hookSpecificOutput"]["additionalContext"]
-    assert json.loads(out) == {
-        "hookSpecificOutput": {"hookEventName": payload["hook_event_name"], "additionalContext": text}
-    }
+    text = answer["hookSpecificOutput"]["additionalContext"]
+    assert answer == {"hookSpecificOutput": {"hookEventName": payload["hook_event_name"], "additionalContext": text}}
     return text
 
 
@@ -151,7 +150,7 @@ def test_a_hook_does_not_wait_for_another_writer(world):
     world.run("remember", "Always rebase before merging.")
     transcript = world.transcript(user("Always use tabs."))
     with memory.lock(str(world.store / "locks/capture")):
-        assert world.hook("Stop", transcript_path=transcript, env={"MEMORY_HOOK_TIMEOUT": "1"}) == {}
+        assert "tabs" not in str(world.hook("Stop", transcript_path=transcript, env={"MEMORY_HOOK_TIMEOUT": "1"}))
     assert "Always use tabs." in world.injected("SessionStart")
 
 
@@ -167,7 +166,7 @@ def test_the_end_of_a_turn_says_nothing_to_the_model(world):
     world.run("record", "--done", "Added the form", "--next", "Write its tests")
     transcript = world.transcript(user("Always use tabs."), agent("TODO: write the tests, update the docs."))
     for event in ("Stop", "SubagentStop", "SessionEnd"):
-        assert world.hook(event, transcript_path=transcript) == {}
+        assert world.hook(event, transcript_path=transcript).keys() <= {"systemMessage"}
 
 
 # Pitfall: recursion
@@ -177,7 +176,9 @@ def test_the_installed_stop_hook_never_blocks_from_another_folder_or_with_our_sc
     payload = json.dumps(
         recorded(world, "codex", "Stop", transcript_path=str(world.transcript(user("Always use tabs."))))
     )
-    assert world.execute(["sh", "-c", command], stdin=payload, cwd=world.tmp).stdout == ""
+    assert list(json.loads(world.execute(["sh", "-c", command], stdin=payload, cwd=world.tmp).stdout)) == [
+        "systemMessage"
+    ]
     world.settle()
     assert len(world.json("list")) == 1
     for gone in (world.store / "pack", world.store):

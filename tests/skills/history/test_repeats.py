@@ -81,6 +81,7 @@ def test_it_is_still_happening_until_it_stays_away(world):
     assert counts(world) == (2, 1, 1, "still happening")
     quiet(world, range(1, 7))
     assert counts(world) == (2, 1, 7, "stopped")
+    assert "1 of 7 since, none of the last 6" in world.run("repeats").stdout
 
 
 def test_the_session_that_taught_it_counts_as_before(world):

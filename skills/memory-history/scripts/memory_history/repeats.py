@@ -58,6 +58,7 @@ class Repeat:
         self.after = sum(start > self.learned for start in sightings) if self.learned else 0
         self.before = lesson.sessions - self.after
         self.since = max(timeline.after(self.learned), self.after) if self.learned else 0  # sessions that have run
+        self.quiet = min(timeline.after(sightings[-1]), self.since)  # the latest of those, in which it has not come up
         self.verdict = self._verdict(timeline, sightings)
         self.step = next_step(lesson, project) if self.verdict == HAPPENING else []  # a command's words
 
@@ -67,9 +68,8 @@ class Repeat:
             return NO_LESSON
         if not self.learned:
             return TOO_EARLY
-        quiet_from = max(self.learned, sightings[-1])
-        usual_gap = timeline.between(sightings[0], quiet_from) / len(sightings)
-        if timeline.after(quiet_from) >= max(QUIET_GAPS * usual_gap, MIN_QUIET_SESSIONS):
+        usual_gap = timeline.between(sightings[0], max(self.learned, sightings[-1])) / len(sightings)
+        if self.quiet >= max(QUIET_GAPS * usual_gap, MIN_QUIET_SESSIONS):
             return STOPPED
         return HAPPENING if self.after else TOO_EARLY
 
@@ -77,8 +77,8 @@ class Repeat:
         """The repeat as `--json` prints it."""
         lesson = self.lesson
         about = {"id": lesson.id, "text": lesson.gist, "project": self.project.key, "last": lesson.updated}
-        counts = {name: getattr(self, name) for name in ("type", "before", "after", "since", "learned", "verdict")}
-        return {**about, "sessions": lesson.sessions, **counts, "next": self.command()}
+        counts = {name: getattr(self, name) for name in ("before", "after", "since", "quiet", "learned", "verdict")}
+        return {**about, "type": self.type, "sessions": lesson.sessions, **counts, "next": self.command()}
 
     def command(self) -> str:
         """The next step as a line to paste, if there is one."""
@@ -169,7 +169,8 @@ def _standing(repeat: Repeat) -> str:
     if repeat.verdict == NO_LESSON:
         return f"{count}, the last on {memory.local_day(repeat.lesson.updated)}"
     since = f"{repeat.after:,} of {repeat.since:,} since" if repeat.since else "none run since"
-    return f"{count} before the lesson, {since}"
+    quiet = f", none of the last {repeat.quiet:,}" if repeat.verdict == STOPPED and repeat.after else ""
+    return f"{count} before the lesson, {since}{quiet}"
 
 
 def _columns() -> int:
