@@ -65,7 +65,8 @@ Parts 1 to 5 are the loop. Each section has one job, and a name with a leading u
     Stances            whether two rules agree or conflict
     Lesson files       lessons as Markdown, checked on the way in
   5 Hosts
-    Hosts              all that differs between Claude Code, Codex and Gemini CLI
+    Hosts              what the rest asks of an agent program, and the kinds of hooks that they have
+    Each host          all that differs between them, and telling them apart
   6 Search
     Search             the best hits, ungated
     Shelves            folders of Markdown as items to search
@@ -148,7 +149,7 @@ import sqlite3
 import sys
 import time
 from collections import Counter, namedtuple
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from datetime import datetime, timezone
 from functools import cache, cached_property, lru_cache, wraps
 from itertools import chain, dropwhile, groupby, islice, takewhile
@@ -166,7 +167,7 @@ __all__ = [  # noqa: RUF022
     "local_day", "parse_since", "form_of",
     # Files and programs
     "decode", "read_text", "parse_json", "read_json", "read_state", "write_file", "write_json", "remove_file",
-    "list_folder", "walk_files", "stamp", "inside", "lock", "run_program", "Ran", "git",
+    "list_folder", "walk_files", "stamp", "inside", "lock", "run_program", "Ran", "git", "git_or_fail",
     # The home and its projects
     "home", "prepare_home", "skill_home", "pool_folder", "wiki_folder", "setting", "set_setting", "read_ledger",
     "Project", "find_project", "all_projects", "register", "named_project", "skill_cache",
@@ -177,7 +178,7 @@ __all__ = [  # noqa: RUF022
     # Sessions, and learning from them
     "HOSTS", "Session", "Entry", "read_transcript", "journals", "read_journal", "capture_commits", "standing_rules",
     "Intake", "model_ready", "ask_model", "object_schema", "read_session", "session_journals", "resuming",
-    "session_mark", "prose_in",
+    "session_mark", "prose_in", "journal_header",
     # Recall, and the project pack
     "Context", "recall", "search_pages", "Hit", "PROJECT_PACK", "HOT_FILES", "HOT_FILE_BYTES", "WARM_FILES",
     "declared_tiers", "is_past_decision", "search_decisions",
@@ -202,6 +203,7 @@ class _Deferred:
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import argparse
+    import ctypes
     import fcntl
     import glob
     import hashlib
@@ -224,10 +226,9 @@ if TYPE_CHECKING:
     T = TypeVar("T")
     P = ParamSpec("P")
 else:
-    argparse, fcntl, glob, hashlib, msvcrt, runpy, shlex, shutil, signal, subprocess, tempfile, unicodedata, zlib = map(
-        _Deferred,
-        "argparse fcntl glob hashlib msvcrt runpy shlex shutil signal subprocess tempfile unicodedata zlib".split(),
-    )
+    argparse, ctypes, fcntl, glob, hashlib, msvcrt = map(_Deferred, "argparse ctypes fcntl glob hashlib msvcrt".split())
+    runpy, shlex, shutil, signal, subprocess = map(_Deferred, "runpy shlex shutil signal subprocess".split())
+    tempfile, unicodedata, zlib = map(_Deferred, "tempfile unicodedata zlib".split())
 
     def dataclass_transform():
         return lambda cls: cls
@@ -481,6 +482,7 @@ STAGES: dict[str, tuple[str, ...]] = {
     "end": (),  # of a session, or of its context before a compaction
 }
 MAX_NOTICE_BYTES = 1000
+HEAD_START = 0.25  # seconds
 
 
 class Event(Record):
@@ -495,7 +497,7 @@ class Event(Record):
     agent_transcript: str = ""
     source: str = ""  # the host's word for why a session starts
     empties_context: bool = False  # nothing that the agent was given is left
-    is_unheard: bool = False  # the host will drop our answer
+    is_unheard: bool = False  # the host will drop our answer, so the start block comes with the next prompt
     prompt: str = ""
     command: str = ""
     files: Sequence[str] = ()  # that an edit is about
@@ -545,8 +547,9 @@ def _answer_hook(arguments: Sequence[str], began: float, patience: float) -> Non
         return
     is_vendored = "--vendored" in arguments
     is_plugin = "--plugin" in arguments
-    if (is_vendored or is_plugin) and host.name in installed_hosts():
-        return  # a personal install answers in place of the others
+    is_personal = host.name == arguments[0].lower() and not (is_vendored or is_plugin)
+    if not is_personal and (host.name in installed_hosts() or not _is_first_to_hear(host, event, arguments[:2])):
+        return  # the person's own install for a host answers in place of any other hook
     try:
         if is_plugin and event.stage == "start" and home_is_writable():  # no `install` has told them
             notify("plugin", one_line(model_notice()))
@@ -558,9 +561,31 @@ def _answer_hook(arguments: Sequence[str], began: float, patience: float) -> Non
         raise
 
 
+def _is_first_to_hear(host: Host, event: Event, arguments: Sequence[str]) -> bool:
+    """A plugin, a vendored pack and another host's settings may each bring us one event. The first answers it.
+
+    A plugin that has been seen gets a head start, since it knows more than the team's lessons.
+    """
+    caller = "".join(arguments)
+    plugin_mark = home("chores", f"plugin-{host.name}")
+    log = ContextLog(event.session, event.agent)
+    heard = checksum(repr(event))
+    if not home_is_writable():
+        return True
+    if "--plugin" in arguments and not os.path.exists(plugin_mark):
+        write_file(plugin_mark, "", durable=False)
+    elif "--plugin" not in arguments and os.path.exists(plugin_mark):
+        head_start = Deadline(HEAD_START)
+        while not (log.hearers(heard) - {caller} or head_start.has_passed):
+            time.sleep(0.01)
+        if head_start.has_passed:
+            remove_file(plugin_mark)
+    return log.claim(heard, caller)
+
+
 def _reply(host: Host, event: Event, answer: Answer) -> None:
-    if reply := host.answer(event, answer):
-        print(json.dumps(reply), flush=True)
+    if text := host.printed(event, answer):
+        print(text, flush=True)
 
 
 class HookCall:
@@ -589,6 +614,8 @@ class HookCall:
                 _reply(self.host, self.event, Answer(context=self._context(), notice=self._notice()))
             elif self.project.is_on and self.event.stage == "turn":
                 _reply(self.host, self.event, Answer(notice=self._notice()))
+            elif self.event.empties_context:
+                self.given.follow(self.event, self.host.compression_mark)
             if may_write and (self.event.command or self.event.files):
                 attempt(keep_watch_list, self.host, self.event.cwd, Store(self.project, self.index))
         finally:
@@ -667,9 +694,14 @@ class HookCall:
     def _notice(self) -> str:
         """What the person is told: faults at a start, news between turns, and whatever has just been recalled."""
         event = self.event
+        shown_at = self.host.notice_stages
         parts = []
         with suppress(OSError):
-            if event.stage == "start":
+            if event.stage not in shown_at:
+                if shown_at and not self.is_team_only:
+                    keep_as_news(self.project, self.recalled)
+                return ""
+            if event.stage == "start" or "start" not in shown_at:
                 parts += [guards_warning(), stray_warning(), *take_notices()]
             is_between_turns = event.stage in ("start", "prompt", "turn") and not (event.agent or event.is_unheard)
             if is_between_turns and not self.is_team_only:
@@ -717,7 +749,13 @@ def attempt(job: Callable[..., object], *arguments: object) -> bool:
 
 
 NOTICE_BYTES = 70  # of a lesson's words, so that a notice stays one line
-_NEXT_STEP = {"learned": "forget", "retracted": "restore"}  # the command that takes one piece of news back
+_NEXT_STEP = {"learned": "forget", "retracted": "restore", "recalled": "why"}  # the command for one piece of news
+
+
+def keep_as_news(project: Project, recalled: Sequence[Hit]) -> None:
+    """For a host that shows no notice at the moment of recall."""
+    for lesson in lessons_in(recalled) if setting("notices.level") == "all" else ():
+        write_file(project.folder("news", f"recalled-{id_digits(lesson.id)}"), "", durable=False)
 
 
 def take_news(project: Project, index: Index) -> str:
@@ -729,14 +767,14 @@ def take_news(project: Project, index: Index) -> str:
     for path in paths if paths and setting("notices.level") != "none" else ():
         verb, _, digits = os.path.basename(path).partition("-")
         for lesson in Store(project, index).with_ids([digits])[:1]:
-            if verb in news and (lesson.state == "active") == (verb == "learned"):  # else it is stale by now
+            if verb in news and (lesson.state == "active") != (verb == "retracted"):  # else it is stale by now
                 news[verb].append(lesson)
     return joined(" ", *(_news_of(verb, lessons) for verb, lessons in news.items() if lessons))
 
 
 def _news_of(verb: str, lessons: Sequence[Lesson]) -> str:
     first = Hit.of(max(lessons, key=strength))
-    command = f"{_NEXT_STEP[verb]} {short_id(first.id)}" if len(lessons) == 1 or verb == "retracted" else "review"
+    command = f"{_NEXT_STEP[verb]} {short_id(first.id)}" if len(lessons) == 1 or verb != "learned" else "review"
     return _notice_of(verb, first, len(lessons), command)
 
 
@@ -805,11 +843,14 @@ def has_nothing_to_say(host: str) -> bool:
             return False
         wanted = watch["events"][event["hook_event_name"]]
         is_shell = event["tool_name"] in watch["shell_tools"]
-        given = [event["tool_input"].get(key) for key in ("command", "cmd", "file_path", "notebook_path")]
-        if not is_shell:  # a path may be relative, or lead through a link
-            given.append(os.path.realpath(os.path.join(event["cwd"], given[2] or given[3] or "")))
-        call = plain(" ".join(map(str, filter(None, given))))
-        output = plain(event.get("tool_response") if is_shell and wanted["output"] else "").lower()
+        given = event["tool_input"]
+        path = given.get("file_path") or given.get("notebook_path") or given.get("filePath") or given.get("path")
+        if is_shell or not path:  # a patch names its files within
+            call = plain(given.get("command") or given.get("cmd") or given)
+        else:  # a path may be relative, or lead through a link
+            call = plain(f"{path} {os.path.realpath(os.path.join(event['cwd'], path))}")
+        outcome = [event.get(key) for key in ("tool_response", "tool_result", "tool_output", "error", "error_message")]
+        output = plain(list(filter(None, outcome)) if is_shell and wanted["output"] else "").lower()
         if any(word in output for word in wanted["output"]):
             return False
         return not any(all(word in call for word in words) for words in wanted["shell" if is_shell else "edit"])
@@ -826,7 +867,7 @@ def short_cut_source() -> bytes:
 
 def keep_watch_list(host: Host, cwd: str, store: Store) -> None:
     """Leave the list for a folder, unless it is there and holds, or nothing here would read it."""
-    if isinstance(host, SettingsHost) and os.path.isabs(cwd) and os.path.isfile(os.path.join(PACK, f"{SHORT_CUT}.py")):
+    if isinstance(host, HookedHost) and cwd.startswith("/") and os.path.isfile(os.path.join(PACK, f"{SHORT_CUT}.py")):
         saved = read_state(_watch_list_path(host, cwd))
         if (saved.get("cwd"), saved.get("stamps")) != (cwd, _watched_stamps(store)):
             _write_watch_list(host, cwd, store)
@@ -836,7 +877,7 @@ def renew_watch_lists(store: Store) -> None:
     """After a change to a checkout's lessons, so that its agent's next call need not."""
     for saved in map(read_state, list_folder(home("cache", "watch"))):
         host = HOSTS.get(str(saved.get("host")))
-        if isinstance(host, SettingsHost) and saved.get("root") == store.project.root:
+        if isinstance(host, HookedHost) and saved.get("root") == store.project.root:
             _write_watch_list(host, str(saved.get("cwd")), store)
 
 
@@ -844,7 +885,7 @@ def _watch_list_path(host: Host, cwd: str) -> str:
     return home("cache", "watch", host.name + cwd[-60:].replace("/", "-"))
 
 
-def _write_watch_list(host: SettingsHost, cwd: str, store: Store) -> None:
+def _write_watch_list(host: HookedHost, cwd: str, store: Store) -> None:
     stamps = _watched_stamps(store)  # first, so that a change meanwhile shows
     store.refresh()
     guards = [_as_watched(prefix_words(guard.prefix)[:1]) for guard in read_guards()]
@@ -952,13 +993,13 @@ def take_tickets(index: Index) -> None:
 def _take_ticket(path: str, index: Index) -> None:
     """A hook leaves a large transcript to the worker. A hook removes no ticket, since the file can lag behind it."""
     ticket = Ticket.restored(read_state(path))
-    if not ticket or not os.path.isfile(ticket.transcript):
+    if not ticket or not transcript_at(ticket.transcript).stamp or os.path.isdir(ticket.transcript):
         remove_file(path)
         return
     is_hook = index.deadline.is_set  # nothing else is in a hurry
-    if is_hook and (index.deadline.has_passed or Bookmark.of(ticket.transcript).unread_bytes() > INLINE_BYTES):
-        return
     try:
+        if is_hook and (index.deadline.has_passed or Bookmark.of(ticket.transcript).unread_bytes() > INLINE_BYTES):
+            return
         take_in_live(ticket.transcript, ticket.route, index, has_ended=path.endswith(_ENDED))
     except Busy:
         return
@@ -987,7 +1028,7 @@ def catch_up(index: Index) -> None:
     is_complete = True
     for transcript in (path for name, host in HOSTS.items() if name in wired for path in host.history()):
         with suppress(FileNotFoundError):
-            if os.path.getmtime(transcript) >= since:
+            if transcript_at(transcript).changed >= since:
                 is_complete &= attempt(_take_unticketed, transcript, index)
     if is_complete:  # else the next round tries again
         mark_caught_up(began)
@@ -996,7 +1037,7 @@ def catch_up(index: Index) -> None:
 def _take_unticketed(transcript: str, index: Index) -> None:
     bookmark = Bookmark.of(transcript)
     with suppress(Refusal, FileNotFoundError):  # a refusal is on the bookmark, for `doctor`
-        if stamp(transcript) != bookmark.stamp and _is_ours_to_read(bookmark):
+        if transcript_at(transcript).stamp != bookmark.stamp and _is_ours_to_read(bookmark):
             take_in_live(transcript, UNKNOWN_ROUTE, index, has_ended=False)
         elif bookmark.journal:  # a process may have been killed between journalling and learning
             with journals_locked(index.deadline):
@@ -2204,11 +2245,11 @@ class ContextLog:
 
     def follow(self, event: Event, compression_mark: bytes) -> bool:
         """Keep up with what an event does to the context, and say whether the start block is due."""
+        if event.empties_context:
+            self._add("emptied")
+        if event.is_unheard:
+            self._add("owed")
         if event.stage == "start":
-            if event.empties_context:
-                self._add("emptied")
-            if event.is_unheard:
-                self._add("owed")
             return not self._is_start_owed()
         if event.stage != "prompt":
             return False
@@ -2229,6 +2270,21 @@ class ContextLog:
     def ever_shown(self) -> dict[str, str]:
         """Each item's id, compacted away or not, with the moment."""
         return _shown_in(read_optional(self.path).split("\n"))
+
+    def hearers(self, event: str) -> set[str]:
+        """The hooks that have had an event since it last happened."""
+        lines = read_optional(f"{self.path}-heard").split("\n")
+        return {caller for line in lines if line.startswith(event) for caller in line.split()[1:]}
+
+    def claim(self, event: str, caller: str) -> bool:
+        """Whether a hook is the first to have an event. If it has had the very same before, that has happened again."""
+        with home_lock("heard", 1):
+            hearers = self.hearers(event)
+            is_first = caller in hearers or not hearers
+            others = [line for line in read_optional(f"{self.path}-heard").split("\n") if not line.startswith(event)]
+            line = " ".join([event, caller, *(() if is_first else hearers)])
+            write_file(f"{self.path}-heard", "\n".join([*others[-20:], line]), durable=False)
+        return is_first
 
     def add_judged(self, known: str) -> None:
         self._add(f"was judged {known}")
@@ -2483,7 +2539,7 @@ def headline(lesson: Lesson, size: int) -> str:
     if len(text) <= size or lesson.origin != "rule" or not (lesson.errors and lesson.commands):
         return clip(text, size)
     opening = f"`{lesson.commands[0]}` fails: "
-    clauses = neutral(lesson.errors[0]).split(": ")
+    clauses = neutral(lesson.errors[0]).replace('"', "").split(": ")  # a cut would leave half a pair
     while len(opening + ": ".join(clauses)) > size and len(clauses) > 1:
         del clauses[0]
     return clip(opening + ": ".join(clauses), size)
@@ -2659,7 +2715,7 @@ class Capture:
                     seen.save()
                 bookmark.save()
         except Refusal as error:
-            Bookmark.of(transcript).but(problem=describe(error), stamp=stamp(transcript)).save()
+            Bookmark.of(transcript).but(problem=describe(error), stamp=transcript_at(transcript).stamp).save()
             raise
         return bookmark
 
@@ -2671,7 +2727,7 @@ class Capture:
         self, bookmark: Bookmark, seen: Seen, fallback: Project | None, enrol: Callable[[Project], Project]
     ) -> Iterator[Batch]:
         """Moves the bookmark past each batch before giving it. `enrol` is given a session's project at first sight."""
-        current = stamp(bookmark.transcript)
+        current = transcript_at(bookmark.transcript).stamp
         if bookmark.declined and not self.since:
             bookmark.declined = False
             bookmark.rewind()
@@ -2794,11 +2850,11 @@ class Bookmark(Record):
         write_file(self.path_for(self.transcript), json.dumps(saved), durable=False)
 
     def unread_bytes(self) -> int:
-        return file_size(self.transcript) - self.offset
+        return transcript_at(self.transcript).unread_bytes(self.offset)
 
     def rewind_if_replaced(self) -> None:
         """Start again if the transcript is not the file that was read, or no reader can go on from where it was."""
-        first_line = read_part(self.transcript).partition(b"\n")[0]
+        first_line = transcript_at(self.transcript).opening().partition(b"\n")[0]
         opening = sha256(first_line[:200])[:16]
         if self.unread_bytes() < 0 or self.opening != opening or not self.session.host:
             self.rewind()
@@ -2859,7 +2915,7 @@ UNDATED = "0"  # opens the key of an entry whose line has no time, and of no oth
 OUR_PROMPT = "memory.py model pass"  # opens every prompt of ours, so that its transcript is never taken for a session
 SHAPE_ERRORS = (KeyError, TypeError, AttributeError, ValueError, RecursionError)  # from JSON in an unexpected shape
 _BOM = b"\xef\xbb\xbf"
-_COMPRESSED = (b"\x28\xb5\x2f\xfd", b"\x1f\x8b")  # how zstd and gzip begin
+_PACKED_BY = {b"\x28\xb5": "zstd", b"\x1f\x8b": "gzip"}  # by how a file begins
 
 
 class Entry(Record):
@@ -2921,10 +2977,10 @@ def read_transcript(
         most_silent = MAX_SILENT_LINES + session.first_ordinal if session.host in HOSTS else 0
         is_readable = (session.silent or 0) <= most_silent
     else:  # its first line may be half written
-        is_readable = not count and not session.silent and read_part(path).lstrip(_BOM + b" \r\n")[:1] in (b"", b"{")
+        opening = transcript_at(path).opening().lstrip(_BOM + b" \r\n")
+        is_readable = not count and not session.silent and opening[:1] in (b"", b"{")
     if not is_readable:
-        known = ", ".join(host.title for host in HOSTS.values())
-        raise Refusal(f"nothing in {path} reads as a transcript of {known} or {{role, content}} lines")
+        raise Refusal(f"nothing in {path} reads as a transcript of a host that we know, or as {{role, content}} lines")
 
 
 class Reader:
@@ -2934,7 +2990,7 @@ class Reader:
         self.path = path
         self.session = session
         self.keeper = HOSTS.get(session.host) or host_keeping(path)  # knows what a line of the file is
-        self.file_time = now(os.path.getmtime(path))
+        self.file_time = now(transcript_at(path).changed)
         self.pending: Json = session.pending or {}  # by each call's key: the role and the text of its entry
         session.pending = self.pending
         self.mark = ""  # by which the host would rewind to the prompt in the present line
@@ -3027,6 +3083,8 @@ class Reader:
     def result(self, key: str, status: int, output: str) -> Entry:
         """The step that a call turns out to be. Of its output, only what says why it failed is kept."""
         role, text = self.pending.pop(key, ("result", ""))
+        if role != "result" and FRAME_CLOSING in output:  # some hosts add what we recall to the output
+            output = without_frames(output)
         if role == "result" or (not status and (role != "command" or not hidden_error_lines(text, output))):
             return Entry(role, text, key=key, exit=status)
         output = scrub(without_colour(output))
@@ -3040,8 +3098,8 @@ class Reader:
 
 def first_time_in(transcript: str) -> str:
     """When a transcript began, if it says so near its start."""
-    with suppress(OSError):
-        if first := re.search(rb"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d", read_part(transcript, size=20_000)):
+    with suppress(OSError, Refusal):
+        if first := re.search(rb"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d", transcript_at(transcript).opening(20_000)):
             return f"{first[0].decode()}Z"
     return ""
 
@@ -3075,37 +3133,47 @@ def without_tags(text: str, *tags: str) -> str:
 def json_lines(path: str, offset: int) -> Iterator[tuple[Json | None, int]]:
     """Each JSON object from a byte offset on, or None for a line that is not one, with the offset to resume from."""
     opening = read_part(path)
-    if opening.startswith(_COMPRESSED):
-        raise Refusal(f"{path} is compressed; unpack it, and give the result to `distill`")
+    packer = _PACKED_BY.get(opening[:2], "")
     first = opening.removeprefix(_BOM).lstrip().partition(b"\n")[0].strip()
     is_document = first == b"{" or first.startswith(b"[") or b'"messages":' in first[:400]
-    if is_document or is_wide(opening) or b"\r" in first:
+    if not packer and (is_document or is_wide(opening) or b"\r" in first):
         for value in _whole_document(path):
             yield value if isinstance(value, dict) else None, 0
         return
-    with open(path, "rb") as file:
+    with _unpacked(path, packer) if packer else open(path, "rb") as file:
         file.seek(offset)
         for line in read_lines(file, MAX_LINE_BYTES):
-            value = _parsed(line.decode() if line.isascii() else decode(line))
+            value = parsed(line.decode() if line.isascii() else decode(line))
             if value is None and not line.endswith(b"\n"):
                 return  # the host is still writing it
             if value is not None or line.removeprefix(_BOM).strip():
                 yield value if isinstance(value, dict) else None, file.tell()
 
 
+@contextmanager
+def _unpacked(path: str, packer: str) -> Iterator[IO[bytes]]:
+    """A compressed transcript as a file with no name. Its offsets are those that it had before it was packed."""
+    if not shutil.which(packer):
+        raise Refusal(f"{path} is compressed; install {packer}, or unpack it and give the result to `distill`")
+    with open(path, "rb") as packed, tempfile.TemporaryFile() as file:
+        if subprocess.call([packer, "-dc"], stdin=packed, stdout=file, stderr=subprocess.DEVNULL):
+            raise Refusal(f"{path} is compressed, and {packer} cannot unpack it")
+        yield file
+
+
 def _whole_document(path: str) -> list[object]:
     """The lines of a transcript that cannot be streamed: one JSON document, or lines in UTF-16."""
     text = read_text(path, MAX_DOCUMENT_BYTES)
-    document = _parsed(text)
+    document = parsed(text)
     if isinstance(document, list):
         return document
     if isinstance(document, dict):
         messages = document.pop("messages", None)
         return [document, *messages] if isinstance(messages, list) else [document]
-    return [_parsed(line) for line in text.split("\n") if line.strip()]
+    return [parsed(line) for line in text.split("\n") if line.strip()]
 
 
-def _parsed(text: str) -> object:
+def parsed(text: str) -> object:
     try:
         return json.loads(text)
     except (ValueError, RecursionError):
@@ -3473,11 +3541,11 @@ def read_session(path: str) -> Iterator[Entry]:
 def resuming(path: str) -> tuple[str, list[str]] | None:
     """The folder and the command in which a journal's host takes its session up again. None if it no longer can."""
     for bookmark in Bookmark.all():
-        if Journal.of(bookmark).path == path and os.path.isfile(bookmark.transcript):
+        if Journal.of(bookmark).path == path and transcript_at(bookmark.transcript).stamp:
             session = bookmark.session
             host = HOSTS.get(session.host)
             if host and host is host_keeping(bookmark.transcript) and os.path.isdir(session.cwd):
-                return session.cwd, [host.name, host.resume_word, session.id]
+                return session.cwd, [host.program, *(word.format(session.id) for word in host.resume.split())]
     return None
 
 
@@ -5935,7 +6003,10 @@ FIRST_BACKOFF = 60  # seconds after a failure, and four times as long after each
 MAX_BACKOFF = 6 * 3600
 MAX_ANSWER_CHARS = 1_000_000  # in which an answer's JSON must begin
 MAX_OPENINGS = 20  # of objects, that are tried in it
-_REJECTED_OPTION = r"(?i)(?:unknown|unexpected|unrecognized|unsupported) (?:option|argument|feature|flag|model)"
+_REJECTED_OPTION = (
+    r"(?i)(?:unknown|unexpected|unrecognized|unsupported|invalid) (?:option|argument|feature|flag|model)"
+    r"|model.{0,80}(?:not[ _](?:supported|found|available|exist)|no longer|deprecated|retired|decommissioned)"
+)
 
 
 class CapReached(Failure):
@@ -6003,7 +6074,7 @@ def model_ready(origin: Session | None = None) -> bool:
         return False
     if not setting("distill.enabled"):
         return False
-    return target == "command" or (target in HOSTS and bool(shutil.which(target)))
+    return target == "command" or (target in HOSTS and HOSTS[target].has_model and bool(shutil.which(target)))
 
 
 def model_notice() -> str:
@@ -6019,7 +6090,7 @@ def model_notice() -> str:
 
 
 def model_folder(*parts: str) -> str:
-    """Holds system.md and schema.json and nothing else, so that no project's settings or .env reach a model call."""
+    """Holds only what we write for a model call, so that no project's settings or .env reach one."""
     return home("cache", "model", *parts)
 
 
@@ -6105,12 +6176,10 @@ def _call_model(
     host = HOSTS.get(target, OTHER_HOST)
     write_file(model_folder("system.md"), instructions, durable=False)
     write_json(model_folder("schema.json"), schema, durable=False)
-    if target == "command":  # which has no system prompt, so the instructions follow our opening words
-        call = ModelCall(_model_command(), {}, prompt.replace(". ", f".\n\n{instructions}\n\n", 1))
-    else:
-        own = (
-            session if session and session.host == target else Session()
-        )  # another host's provider means nothing to it
+    if target == "command":
+        call = ModelCall(_model_command(), {}, with_instructions(prompt))
+    else:  # another host's provider means nothing to it
+        own = session if session and session.host == target else Session()
         call = host.model_call(prompt, json.dumps(schema), own, plain, mid)
     env = {**call.env, RECURSION_GUARD: "1", "PWD": folder}
     env.update({f"{name.upper()}_PROJECT_DIR": "" for name in HOSTS})  # or it would load that project's settings
@@ -6128,9 +6197,14 @@ def _call_model(
     return reply
 
 
+def with_instructions(prompt: str) -> str:
+    """For a program that takes no system prompt: the instructions follow our opening words."""
+    return prompt.replace(". ", f".\n\n{read_text(model_folder('system.md'))}\n\n", 1)
+
+
 def _model_command() -> list[str]:
     try:
-        return [os.path.expanduser(word) for word in shlex.split(setting("distill.command"), posix=os.name != "nt")]
+        return [os.path.expanduser(word) for word in split_command(setting("distill.command"))]
     except ValueError as error:
         raise Refusal(f"distill.command cannot be read as a command line: {error}") from None
 
@@ -6990,25 +7064,53 @@ class Reply(Record):
     error: str = ""
 
 
+class Transcript:
+    """What can be told of a transcript without reading it. This one is a file."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+    @property
+    def stamp(self) -> str:
+        """Changes whenever it does, and is empty once it is gone."""
+        return stamp(self.path)
+
+    @property
+    def changed(self) -> float:
+        return os.path.getmtime(self.path)
+
+    def opening(self, size: int = 4096) -> bytes:
+        return read_part(self.path, size=size)
+
+    def unread_bytes(self, offset: int) -> int:
+        return file_size(self.path) - offset
+
+
 class Host:
-    """An agent program. To add one, write a subclass and put it in HOSTS: no other section tells hosts apart.
+    """An agent program. To add one, write a subclass and put it in HOSTS: no other part tells hosts apart.
 
     It says where the host keeps its files, what its events mean, how to answer them, how to wire our hooks in, how to
     read its transcripts, and how to ask its model. This base is any other agent, which has no hooks and no model, and
     whose transcripts are plain `{role, content}` lines.
     """
 
-    name = "other"  # also of its program, and of its folder in the person's home
+    name = "other"  # by default also of its program, and of its folder in the person's home
     title = ""
     shell_variables: tuple[str, ...] = ()  # set in its agent's shell
-    resume_word = "--resume"  # between its name and a session's id, in the command that goes on with that
+    resume = "--resume {}"  # after its program, in the command that goes on with a session
+    caveat = ""  # what a person is told on setting it up
+
+    @property
+    def program(self) -> str:
+        return self.name
 
     # Its files
 
     relocated_by = ""  # the variable that moves its folder
-    transcripts: tuple[str, ...] = ()  # patterns in that folder
+    transcripts: tuple[str, ...] = ()  # patterns in the folder of its sessions
     hooks_file = "settings.json"
     instructions_file = "AGENTS.md"
+    needs_rules = True  # in the person's own instructions file, to make use of us
     skills_folder = ".agents/skills"  # in a repository
     subfolder_instructions = ""  # if it skips a repository's hooks when started below the root: a file that it loads
 
@@ -7016,23 +7118,27 @@ class Host:
         """A path among the host's own files."""
         return os.path.join(os.environ.get(self.relocated_by) or os.path.expanduser(f"~/.{self.name}"), *parts)
 
+    def sessions_folder(self) -> str:
+        return self.folder()
+
     def is_present(self) -> bool:
-        return bool(shutil.which(self.name)) or os.path.isdir(self.folder())
+        return bool(shutil.which(self.program)) or os.path.isdir(self.folder())
 
     def history(self) -> list[str]:
         """Every transcript that the host has kept, oldest first."""
-        patterns = (os.path.join(glob.escape(self.folder()), pattern) for pattern in self.transcripts)
+        patterns = (os.path.join(glob.escape(self.sessions_folder()), pattern) for pattern in self.transcripts)
         paths = [path for pattern in patterns for path in glob.glob(pattern, recursive=True) if os.path.isfile(path)]
         return sorted(paths, key=lambda path: (stamp(path), path))
 
     def instructions(self, root: str, start: str) -> dict[str, str]:
         """By path, the texts that the host puts in the context of a session that starts in a folder of a checkout."""
-        folders = [self.folder(), *_folders_down(root, start)]
-        return _texts_of(os.path.join(folder, self.instructions_file) for folder in folders)
+        folders = [self.folder(), *folders_down(root, start)]
+        return texts_of(os.path.join(folder, self.instructions_file) for folder in folders)
 
     # Its events, and our answers
 
     compression_mark = b""  # in its transcript, if it compacts a context with no event
+    notice_stages: Collection[str] = tuple(STAGES)  # at which it shows the person what a hook says to them
 
     def event(self, payload: Json) -> Event | None:
         """What a hook's input means, or None if it is nothing that we act on."""
@@ -7042,17 +7148,22 @@ class Host:
         """What a hook prints. Empty when there is nothing to say."""
         return {}
 
+    def printed(self, event: Event, answer: Answer) -> str:
+        reply = self.answer(event, answer)
+        return json.dumps(reply) if reply else ""
+
     # Its wiring
 
     approval = ""  # what the person must do in it before new hooks run
+    windows_shell = "powershell"  # that runs its hooks there
+    is_widespread = False  # so a vendored pack is wired for it whether or not it is on this machine
 
     def places(self) -> Places:
         """For the person's own install. Hosts share the skills in ~/.agents, unless one's folder has been moved."""
-        if os.environ.get(self.relocated_by):
-            skills = self.folder("skills")
-        else:
-            skills = os.path.join(os.path.dirname(self.folder()), ".agents", "skills")
-        return Places(self.folder(self.hooks_file), skills, self.folder(self.instructions_file))
+        is_moved = os.environ.get(self.relocated_by)
+        skills = self.folder("skills") if is_moved else os.path.expanduser(os.path.join("~", ".agents", "skills"))
+        rules = self.folder(self.instructions_file) if self.needs_rules else ""
+        return Places(self.folder(self.hooks_file), skills, rules)
 
     def repository_places(self) -> Places:
         """For a vendored pack: from the repository's root, with forward slashes."""
@@ -7073,13 +7184,15 @@ class Host:
         return json_lines(path, offset)
 
     def recognises(self, line: Json) -> bool:
-        return "role" in line and "content" in line
+        message = line if "role" in line else line.get("message")
+        return isinstance(message, dict) and "role" in message and "content" in message
 
     def entries(self, line: Json, reader: Reader) -> Iterator[Entry]:
         """The steps in one line. What the line tells of the session goes into `reader.session`."""
         reader.session.cwd = reader.session.cwd or str(line.get("cwd") or "")
-        role = str(line["role"]).strip().lower()
-        text = text_of(line["content"])
+        message = line if "role" in line else line["message"]
+        role = str(message["role"]).strip().lower()
+        text = text_of(message["content"])
         if role in ("user", "human"):
             yield from reader.person(text)
         elif role in ("assistant", "agent", "model", "ai"):
@@ -7089,13 +7202,17 @@ class Host:
 
     # Its model
 
+    has_model = True  # that can be asked with no tools, and with nobody there
     route_variables: tuple[str, ...] = ()  # what decides where a model call goes, and who pays
     login = ""  # the command that logs the person in
 
     def route(self) -> str:
         """Names the provider and the payer that this environment would give the host, and reveals neither."""
-        values = [name if "KEY" in name else os.environ[name] for name in self.route_variables if os.environ.get(name)]
+        values = [os.environ[name] for name in self.paying_variables() if os.environ.get(name)]
         return checksum(" ".join(values)) if values else ""
+
+    def paying_variables(self) -> Sequence[str]:
+        return self.route_variables
 
     def model_call(self, prompt: str, schema: str, session: Session, plain: bool, mid: bool) -> ModelCall:
         """How to ask the host's small model about a session, or its `mid`-sized one.
@@ -7111,13 +7228,13 @@ class Host:
         """Remove what a model call has left among the host's own files."""
 
 
-def _folders_down(top: str, bottom: str) -> list[str]:
+def folders_down(top: str, bottom: str) -> list[str]:
     """A folder, and those below it on the way to another."""
     names = os.path.relpath(bottom, top).split(os.sep) if bottom != top and inside(bottom, top) else []
     return [os.path.join(top, *names[:count]) for count in range(len(names) + 1)]
 
 
-def _texts_of(paths: Iterable[str]) -> dict[str, str]:
+def texts_of(paths: Iterable[str]) -> dict[str, str]:
     """Those of some instructions files that can be read, and say anything."""
     texts = {}
     for path in paths:
@@ -7127,7 +7244,7 @@ def _texts_of(paths: Iterable[str]) -> dict[str, str]:
     return texts
 
 
-def _with_imports(texts: dict[str, str], within: str) -> dict[str, str]:
+def with_imports(texts: dict[str, str], within: str) -> dict[str, str]:
     """Instructions with the files that they name by `@path`. One outside a folder needs the person's leave."""
     new = texts
     for _ in range(MAX_IMPORT_DEPTH):
@@ -7136,7 +7253,7 @@ def _with_imports(texts: dict[str, str], within: str) -> dict[str, str]:
             prose = " ".join("".join(text.split("```")[::2]).split("`")[::2]) if "@" in text else ""
             names = (word[1:].rstrip(".,;:)") for word in prose.split() if word[0] == "@" and "\0" not in word)
             paths += [os.path.normpath(os.path.join(os.path.dirname(path), os.path.expanduser(x))) for x in names]
-        new = _texts_of(
+        new = texts_of(
             path for path in unique(paths)[:MAX_INSTRUCTIONS_FILES] if path not in texts and inside(path, within)
         )
         texts = {**texts, **new}
@@ -7150,8 +7267,8 @@ class Hooked(Record):
     matcher: str = ""  # the tools or triggers for which it fires
 
 
-class SettingsHost(Host):
-    """A host with the kind of hooks that Claude Code began: listed in JSON settings, and given snake_case JSON."""
+class HookedHost(Host):
+    """A host whose events reach us in the snake_case JSON that Claude Code began, or near it."""
 
     events: ClassVar[dict[str, Hooked]]  # by the host's names for them
     timeout = 3  # in the host's unit; Codex allows no more at a session's end
@@ -7159,8 +7276,8 @@ class SettingsHost(Host):
     deaf_after: tuple[str, ...] = ()  # the starts at which it drops what a hook says
     shell_tools: tuple[str, ...] = ()
     edit_tools: tuple[str, ...] = ()
-    allows_comments = False  # in its settings
-    needs_utf8 = True  # there, and with no BOM
+    PATH_KEYS = ("file_path", "notebook_path", "filePath", "path")  # `has_nothing_to_say` has them too
+    PATCHED = ("*** Update File: ", "*** Add File: ", "*** Delete File: ")
 
     def event(self, payload: Json) -> Event | None:
         def given(key: str) -> str:
@@ -7187,61 +7304,26 @@ class SettingsHost(Host):
             event.command = action.text
         elif action.role == "edit":
             event.files = [os.path.join(event.cwd, name) for name in action.text.split("\n") if name]
-        if event.stage == "error" and not payload.get("is_interrupt"):
-            event.output = given("error")
-            event.failed = True
-        elif event.stage in ("output", "after") and event.command:
-            status, event.output = self.outcome(payload.get("tool_response"))
-            event.failed = bool(status)
+        has_outcome = event.stage == "error" or (event.command and "error" in STAGES[event.stage])
+        if has_outcome and not payload.get("is_interrupt"):
+            status, event.output = self.outcome(payload.get("error") or payload.get("tool_response"))
+            event.failed = bool(status or payload.get("error")) or event.stage == "error"
         return event
 
     def action(self, tool: str, arguments: object) -> Action:
         given = arguments if isinstance(arguments, dict) else {}
         if tool in self.shell_tools:
             return Action("command", _shell_line(given))
-        if tool in self.edit_tools:
-            return Action("edit", str(given.get("file_path") or given.get("notebook_path") or ""))
-        return Action("result")
+        if tool not in self.edit_tools:
+            return Action("result")
+        if named := next(filter(None, map(given.get, self.PATH_KEYS)), ""):
+            return Action("edit", str(named))
+        patch = "\n".join(texts_in(arguments)).split("\n")
+        return Action("edit", "\n".join(x.partition(": ")[2].strip() for x in patch if x.startswith(self.PATCHED)))
 
     def outcome(self, response: object) -> tuple[int, str]:
         """A command's exit status, or 0 if the host does not tell, and its output."""
         return 0, text_of(response)
-
-    def answer(self, event: Event, answer: Answer) -> Json:
-        if answer.refusal:
-            return self.refusal(answer.refusal)
-        reply: Json = {}
-        if answer.context:
-            reply["hookSpecificOutput"] = {"hookEventName": event.name, "additionalContext": answer.context}
-        if answer.notice:
-            reply["systemMessage"] = answer.notice
-        return reply
-
-    def refusal(self, reason: str) -> Json:
-        decision = {"hookEventName": "PreToolUse", "permissionDecision": "deny", "permissionDecisionReason": reason}
-        return {"hookSpecificOutput": decision}
-
-    def wiring(self, path: str, command: str) -> HostFile:
-        settings = SettingsFile(path, self.allows_comments)
-        groups = {}
-        if command:
-            handlers = [{"type": "command", "command": command, "timeout": self.timeout}]
-            for name, hooked in self.events.items():
-                groups[name] = {"matcher": hooked.matcher, "hooks": handlers} if hooked.matcher else {"hooks": handlers}
-            if self.needs_utf8:
-                settings.encoding = "utf-8"
-        settings.set_hooks(groups)
-        return settings
-
-    def are_hooks_off(self, path: str) -> bool:
-        return SettingsFile(path, self.allows_comments).value("disableAllHooks") is True
-
-
-def _answers_in(output: str) -> list[str]:
-    """The answers in a question's result, where that is JSON. One that was cancelled is not."""
-    with suppress(*SHAPE_ERRORS):
-        return [text.removeprefix("user_note: ") for text in texts_in(json.loads(output)["answers"])]
-    return []
 
 
 def _shell_line(arguments: Json) -> str:
@@ -7251,6 +7333,139 @@ def _shell_line(arguments: Json) -> str:
     if command[1:2] in (["-lc"], ["-c"]):
         return str(command[-1])
     return " ".join(map(str, command))
+
+
+class SettingsHost(HookedHost):
+    """A host whose hooks are commands, listed in its JSON settings."""
+
+    allows_comments = False  # in its settings
+    needs_utf8 = True  # there, and with no BOM
+
+    def answer(self, event: Event, answer: Answer) -> Json:
+        if answer.refusal:
+            return self.refusal(answer.refusal)
+        reply = self.context(event, answer.context) if answer.context else {}
+        if answer.notice:
+            reply["systemMessage"] = answer.notice
+        return reply
+
+    def context(self, event: Event, text: str) -> Json:
+        return {"hookSpecificOutput": {"hookEventName": event.name, "additionalContext": text}}
+
+    def refusal(self, reason: str) -> Json:
+        decision = {"hookEventName": "PreToolUse", "permissionDecision": "deny", "permissionDecisionReason": reason}
+        return {"hookSpecificOutput": decision}
+
+    def wiring(self, path: str, command: str) -> SettingsFile:
+        settings = SettingsFile(path, self.allows_comments)
+        groups = {}
+        if command:
+            for name, hooked in self.events.items():
+                groups[name] = {"matcher": hooked.matcher} if hooked.matcher else {}
+                groups[name].update(self.handling(command))
+            if self.needs_utf8:
+                settings.encoding = "utf-8"
+        settings.set_hooks(groups)
+        return settings
+
+    def handling(self, command: str) -> Json:
+        """What has one event run a command."""
+        return {"hooks": [{"type": "command", "command": command, "timeout": self.timeout}]}
+
+    def are_hooks_off(self, path: str) -> bool:
+        return SettingsFile(path, self.allows_comments).value("disableAllHooks") is True
+
+
+_SCRIPT_MARK = "// Written by memory.py's `install`, and removed by its `uninstall`."
+_SCRIPT_OPENING = """
+// It passes the host's events on to one command. Whatever goes wrong with that, the answer is empty.
+import { spawn } from "node:child_process"
+
+const COMMAND = %s
+const TOOLS = %s
+
+const ask = (event) =>
+  new Promise((resolve, reject) => {
+    const child = spawn(COMMAND, { shell: true, cwd: event.cwd, stdio: ["pipe", "pipe", "ignore"], windowsHide: true })
+    const timer = setTimeout(() => (reject(), child.kill(), child.stdout.destroy()), %d000)
+    let printed = ""
+    child.on("error", reject).on("close", () => (clearTimeout(timer), resolve(printed)))
+    child.stdout.setEncoding("utf8").on("data", (text) => (printed += text))
+    child.stdin.on("error", () => {}).end(JSON.stringify(event))
+  })
+    .then((printed) => ({ ...JSON.parse(printed) }))
+    .catch(() => ({}))
+
+const safely = (handler) => async (...given) => {
+  try {
+    return await handler(...given)
+  } catch {}
+}
+"""
+
+
+class ScriptedHost(HookedHost):
+    """A host with no hooks but JavaScript. We give it one file, which passes its events on under names of ours."""
+
+    script: str  # the rest of that file
+    needs_rules = False  # a new instructions file would hide the one that the host falls back on
+    windows_shell = "cmd"
+    events: ClassVar = {stage: Hooked(stage) for stage in ("start", "prompt", "guard", "after", "turn", "end")}
+
+    def outcome(self, response: object) -> tuple[int, str]:
+        status = response.get("exit") if isinstance(response, dict) else 0
+        return status if isinstance(status, int) else 0, text_of(response)
+
+    def answer(self, event: Event, answer: Answer) -> Json:
+        return {name: text for name, text in answer.fields().items() if text}
+
+    def wiring(self, path: str, command: str) -> HostFile:
+        file = HostFile(path)
+        if file.text.strip() and not file.text.startswith(_SCRIPT_MARK):
+            raise Refusal(f"{path} is not ours; rename it")
+        opening = _SCRIPT_OPENING % (json.dumps(command), json.dumps(self.shell_tools + self.edit_tools), self.timeout)
+        file.text = (_SCRIPT_MARK + opening + self.script).replace("\n", file.newline) if command else ""
+        return file
+
+
+# ══ Each host ═════════════════════════════════════════════════════════════════════════════════════════════════════════
+
+
+def _answers_in(output: str) -> list[str]:
+    """The answers in a question's result, where that is JSON. One that was cancelled is not."""
+    with suppress(*SHAPE_ERRORS):
+        return [text.removeprefix("user_note: ") for text in texts_in(json.loads(output)["answers"])]
+    return []
+
+
+def _quoted_answers(output: str) -> list[str]:
+    """The same, where the result is a sentence with `"question"="answer"` in it."""
+    return re.findall(r'(?s)"="(.*?)"(?:, "|\.(?: |$))', output)
+
+
+def _reported_outcome(response: object) -> tuple[int, str]:
+    """Gemini CLI and Qwen Code wrap a command's output in a report, with its status near the end."""
+    text = text_of(response.get("llmContent") if isinstance(response, dict) else response)
+    report, _, rest = text.rpartition("\nExit Code: ")
+    status = rest.partition("\n")[0]
+    if not report or not status.isdecimal():
+        return 0, text
+    return int(status), (report.partition("Output: ")[2] or report).removesuffix("\nError: (none)")
+
+
+def _first_of(folder: str, *names: str) -> dict[str, str]:
+    """The one instructions file that a host takes from a folder."""
+    return dict(islice(texts_of(os.path.join(folder, name) for name in names).items(), 1))
+
+
+def _cloud_variables(*more: str) -> list[str]:
+    """For a host that may use any provider: each variable that could name a key, an address or an account."""
+    endings = ("_API_KEY", "_BASE_URL", "_AUTH_TOKEN", "_OAUTH_TOKEN")
+    return [*sorted(name for name in os.environ if name.endswith(endings)), *_AWS_ACCOUNT, *_GOOGLE_ACCOUNT, *more]
+
+
+_AWS_ACCOUNT = ("AWS_PROFILE", "AWS_ACCESS_KEY_ID", "AWS_BEARER_TOKEN_BEDROCK", "AWS_ROLE_ARN", "AWS_REGION")
+_GOOGLE_ACCOUNT = ("GOOGLE_CLOUD_PROJECT", "GCLOUD_PROJECT", "GOOGLE_APPLICATION_CREDENTIALS")
 
 
 class Claude(SettingsHost):
@@ -7263,6 +7478,7 @@ class Claude(SettingsHost):
     skills_folder = ".claude/skills"
     subfolder_instructions = ".claude/rules/memory.md"
     needs_utf8 = False
+    is_widespread = True
     shell_tools = ("Bash", "PowerShell")
     edit_tools = ("Edit", "MultiEdit", "Write", "NotebookEdit")
     events: ClassVar = {
@@ -7277,26 +7493,31 @@ class Claude(SettingsHost):
     }
     route_variables = (
         "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY", "CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX",
-        "CLAUDE_CODE_USE_FOUNDRY", "CLAUDE_CONFIG_DIR",
+        "CLAUDE_CODE_USE_FOUNDRY", "CLAUDE_CONFIG_DIR", "ANTHROPIC_AUTH_TOKEN",
     )  # fmt: skip
+    CLOUDS: ClassVar = {  # each one's switch, and what names the account once that is on
+        "CLAUDE_CODE_USE_BEDROCK": (*_AWS_ACCOUNT, "ANTHROPIC_BEDROCK_BASE_URL"),
+        "CLAUDE_CODE_USE_VERTEX": (*_GOOGLE_ACCOUNT, "ANTHROPIC_VERTEX_PROJECT_ID", "ANTHROPIC_VERTEX_BASE_URL"),
+        "CLAUDE_CODE_USE_FOUNDRY": ("ANTHROPIC_FOUNDRY_RESOURCE", "ANTHROPIC_FOUNDRY_BASE_URL", "AZURE_TENANT_ID"),
+    }
     login = "claude /login"
     SDKS = ("sdk-py", "sdk-ts")  # but not `sdk-cli`, which is `claude -p`
     REJECTABLE = ("ExitPlanMode", "AskUserQuestion", "Read", "WebSearch")  # besides commands and edits
     NOT_TYPED = ("<command-", "<local-command-", "<bash-", "<task-notification>", "<system-reminder>", "[Request inter")
 
     def instructions(self, root: str, start: str) -> dict[str, str]:
-        folders = _folders_down(os.path.splitdrive(root)[0] + os.sep, start)[1:]  # above the checkout too
+        folders = folders_down(os.path.splitdrive(root)[0] + os.sep, start)[1:]  # above the checkout too
         names = ("CLAUDE.md", "CLAUDE.local.md", os.path.join(".claude", "CLAUDE.md"))
-        texts = _texts_of(os.path.join(folder, name) for folder in folders for name in names)
+        texts = texts_of(os.path.join(folder, name) for folder in folders for name in names)
         if not any(path.startswith(root + os.sep) for path in texts):
-            texts.update(_texts_of([os.path.join(root, "AGENTS.md")]))
+            texts.update(texts_of([os.path.join(root, "AGENTS.md")]))
         texts.update(self._rules_in(os.path.join(root, ".claude", "rules")))
-        own = {**_texts_of([self.folder("CLAUDE.md")]), **self._rules_in(self.folder("rules"))}
-        return {**_with_imports(own, os.path.expanduser("~")), **_with_imports(texts, root)}
+        own = {**texts_of([self.folder("CLAUDE.md")]), **self._rules_in(self.folder("rules"))}
+        return {**with_imports(own, os.path.expanduser("~")), **with_imports(texts, root)}
 
     def _rules_in(self, folder: str) -> dict[str, str]:
         """A rule that names `paths` is loaded only with such a file."""
-        texts = _texts_of(
+        texts = texts_of(
             islice((path for path in walk_files(folder, ()) if path.endswith(".md")), MAX_INSTRUCTIONS_FILES)
         )
         return {
@@ -7309,7 +7530,7 @@ class Claude(SettingsHost):
         return Places(self.folder(self.hooks_file), self.folder("skills"))
 
     def recognises(self, line: Json) -> bool:
-        return "type" in line and not {"sessionId", "leafUuid", "message", "messageId"}.isdisjoint(line)
+        return "type" in line and not {"sessionId", "leafUuid", "messageId"}.isdisjoint(line)
 
     def entries(self, line: Json, reader: Reader) -> Iterator[Entry]:
         kind = line.get("type")
@@ -7395,7 +7616,7 @@ class Claude(SettingsHost):
             yield reader.result(key, 0, output)
             if f"?{key}" in reader.pending:
                 listed = texts_in(details.get("answers")) if isinstance(details, dict) else []
-                yield from reader.answers(key, listed or re.findall(r'(?s)"="(.*?)"(?:, "|\.(?: |$))', output))
+                yield from reader.answers(key, listed or _quoted_answers(output))
         elif key in reader.pending and output.startswith("The user doesn't want to"):
             # Only as the opening, and only of the host's own tools: what any other returns can say anything.
             del reader.pending[key]
@@ -7407,14 +7628,21 @@ class Claude(SettingsHost):
         else:
             yield reader.result(key, 1, output)
 
+    def paying_variables(self) -> Sequence[str]:
+        accounts = (names for switch, names in self.CLOUDS.items() if os.environ.get(switch))
+        return [*self.route_variables, *chain.from_iterable(accounts)]
+
     def model_call(self, prompt: str, schema: str, session: Session, plain: bool, mid: bool) -> ModelCall:
         argv = ["claude", "-p", "--tools", "", "--strict-mcp-config", "--no-session-persistence"]
         argv += ["--system-prompt-file", "system.md", "--output-format", "json"]
-        argv += ["--model", setting("distill.model") or ("sonnet" if mid else "haiku")]
+        if model := setting("distill.model") or ("" if plain else "sonnet" if mid else "haiku"):
+            argv += ["--model", model]
         if plain:
-            argv += ["--settings", '{"disableAllHooks":true}']
+            write_json(model_folder("settings.json"), {"disableAllHooks": True}, durable=False)
+            argv += ["--settings", "settings.json"]
         else:
-            argv += ["--safe-mode", "--effort", "low", "--json-schema", schema]
+            argv += ["--safe-mode", "--effort", "low"]
+            argv += [] if is_batch_file("claude") else ["--json-schema", schema]  # the prompt has it too
         retries = {"CLAUDE_CODE_MAX_RETRIES": "2", "MAX_STRUCTURED_OUTPUT_RETRIES": "2"}
         return ModelCall(argv, {"CLAUDE_CODE_DISABLE_ATTACHMENTS": "1", **retries}, prompt)
 
@@ -7430,12 +7658,14 @@ class Codex(SettingsHost):
     name = "codex"
     title = "Codex"
     shell_variables = ("CODEX_THREAD_ID", "CODEX_SANDBOX")
-    resume_word = "resume"
+    resume = "resume {}"
     relocated_by = "CODEX_HOME"
     transcripts = ("sessions/**/rollout-*.jsonl*", "archived_sessions/**/rollout-*.jsonl*")
     hooks_file = "hooks.json"
     approval = 'choose "Trust all and continue"'
+    is_widespread = True
     shell_tools = ("Bash", "exec_command", "shell", "shell_command")
+    edit_tools = ("apply_patch",)
     events: ClassVar = {
         "SessionStart": Hooked("start"),
         "UserPromptSubmit": Hooked("prompt"),
@@ -7451,25 +7681,17 @@ class Codex(SettingsHost):
     INSTRUCTIONS_BYTES = 32_768  # that it reads of a project's files, all together
     SMALL_MODEL = "gpt-6-luna"
     PATCH_FAILED = "apply_patch verification failed"
-    PATCHED = ("*** Update File: ", "*** Add File: ", "*** Delete File: ")
+    LOGIN_SETTINGS = ("cli_auth_credentials_store", "forced_login_method", "forced_chatgpt_workspace_id")
 
     def instructions(self, root: str, start: str) -> dict[str, str]:
         texts = {}
         room = self.INSTRUCTIONS_BYTES
-        for folder in [self.folder(), *_folders_down(root, start)]:
-            found = _texts_of(os.path.join(folder, name) for name in ("AGENTS.override.md", "AGENTS.md"))
-            for path, text in islice(found.items(), 1):
+        for folder in [self.folder(), *folders_down(root, start)]:
+            for path, text in _first_of(folder, "AGENTS.override.md", "AGENTS.md").items():
                 texts[path] = clip(text, room)
                 room -= len(as_bytes(texts[path])) if folder != self.folder() else 0
                 room = max(room, 0)
         return texts
-
-    def action(self, tool: str, arguments: object) -> Action:
-        if tool != "apply_patch":
-            return super().action(tool, arguments)
-        patch = _shell_line(arguments) if isinstance(arguments, dict) else ""
-        files = [line.partition(": ")[2].strip() for line in patch.split("\n") if line.startswith(self.PATCHED)]
-        return Action("edit", "\n".join(files))
 
     def recognises(self, line: Json) -> bool:
         return isinstance(line.get("payload"), dict) and "type" in line
@@ -7566,22 +7788,23 @@ class Codex(SettingsHost):
     def model_call(self, prompt: str, schema: str, session: Session, plain: bool, mid: bool) -> ModelCall:
         argv = ["codex", "exec", "--json", "--ephemeral", "--skip-git-repo-check", "-s", "read-only"]
         disabled = ["hooks", "shell_tool"]  # even when plain: the model reads text that anyone may have written
-        options = [f"model_instructions_file={json.dumps(model_folder('system.md'), ensure_ascii=False)}"]
+        options = [f"model_instructions_file={model_folder('system.md')}"]  # a value that is no TOML is taken as text
         if session.provider:
-            options.append(f"model_provider={json.dumps(session.provider)}")
-        config = read_optional(self.folder("config.toml"))
-        if session.provider in ("", "openai") and not re.search(r"model_provider|base_url", config):
+            options.append(f"model_provider={session.provider}")
+        config = dict(_toml_values(read_optional(self.folder("config.toml"))))
+        if session.provider in ("", "openai") and not mentions(str(list(config)), ("model_provider", "base_url")):
             argv.append("--ignore-user-config")
+            options += [f"{key}={config[key,]}" for key in self.LOGIN_SETTINGS if (key,) in config]
             model = "" if plain or mid else self.SMALL_MODEL  # its default is its mid-sized one
-        else:  # a custom provider is defined in the person's config, so that stays and its MCP servers are turned off
-            servers = unique(re.findall(r"""(?m)^\[?mcp_servers\.["']?([\w-]+)""", config))
-            options += [f"mcp_servers.{server}.enabled=false" for server in servers]
+        else:  # a custom provider is defined in the person's config, so that stays and its programs are turned off
+            servers = unique(keys[1] for keys in config if keys[0] == "mcp_servers" and len(keys) > 2)
+            options += [*(f"mcp_servers.{server}.enabled=false" for server in servers), "notify=[]"]
             model = session.model
         if not plain:
             argv += ["--output-schema", "schema.json"]
             disabled += ["plugins", "apps", "view_image", "unbounded_connection_retries"]
-            options += ["agents.enabled=false", 'web_search="disabled"', 'approval_policy="never"']
-            options += ["skills.include_instructions=false", 'model_reasoning_effort="low"']
+            options += ["agents.enabled=false", "web_search=disabled", "approval_policy=never"]
+            options += ["skills.include_instructions=false", "model_reasoning_effort=low"]
         if model := setting("distill.model") or model:
             argv.append(f"--model={model}")
         argv += [word for feature in disabled for word in ("--disable", feature)]
@@ -7600,6 +7823,32 @@ class Codex(SettingsHost):
         return reply
 
 
+_TOML_TOKEN = r"""(?s)#[^\n]*|("{3}.*?"{3}|'{3}.*?'{3}|"(?:[^"\\]|\\.)*"|'[^']*'|[\w+:-]+|[][{}=,\n])"""
+
+
+def _toml_values(text: str) -> Iterator[tuple[tuple[str, ...], str]]:
+    """Each plain value with its full key, however the tables are written. Python 3.9 has no TOML reader."""
+    tables: list[tuple[str, ...]] = [()]  # the one under the last header, then the inline ones that are open
+    words: tuple[str, ...] = ()  # since the last sign
+    tokens = filter(None, re.findall(_TOML_TOKEN, text))
+    for token in tokens:
+        if token == "=":
+            value = next(tokens, "")
+            if value == "{":
+                tables.append(tables[-1] + words)
+            elif value == "[":  # a list, which is passed over
+                depth = 1
+                while depth:
+                    depth += {"[": 1, "]": -1}.get(next(tokens, "]"), 0)
+            else:
+                yield tables[-1] + words, value.strip("\"'")
+        elif token == "}":
+            tables = tables[:-1] or tables
+        elif token == "]" and words:
+            tables = [words]
+        words = () if token in "[]{}=,\n" else (*words, token.strip("\"'"))
+
+
 class Gemini(SettingsHost):
     name = "gemini"
     title = "Gemini CLI"
@@ -7608,6 +7857,7 @@ class Gemini(SettingsHost):
     instructions_file = "GEMINI.md"
     subfolder_instructions = "GEMINI.md"
     allows_comments = True
+    is_widespread = True
     shell_tools = ("run_shell_command",)
     edit_tools = ("replace", "write_file")
     events: ClassVar = {
@@ -7636,21 +7886,18 @@ class Gemini(SettingsHost):
             with suppress(OSError, Refusal):
                 if "fileName" in read_optional(path):
                     names = texts_in(SettingsFile(path, self.allows_comments).value("context", "fileName")) or names
-        own = _texts_of(map(self.folder, names))
-        texts = _texts_of(os.path.join(folder, name) for folder in _folders_down(root, start) for name in names)
-        return {**_with_imports(own, self.folder()), **_with_imports(texts, root)}
+        own = texts_of(map(self.folder, names))
+        texts = texts_of(os.path.join(folder, name) for folder in folders_down(root, start) for name in names)
+        return {**with_imports(own, self.folder()), **with_imports(texts, root)}
 
     def outcome(self, response: object) -> tuple[int, str]:
-        """Gemini reports success either way, and appends the status to the text."""
-        text = text_of(response.get("llmContent") if isinstance(response, dict) else response)
-        output, _, rest = text.rpartition("\nExit Code: ")
-        status = rest.partition("\n")[0]
-        if not output or not status.isdecimal():
-            return 0, text
-        return int(status), output.partition("Output: ")[2] or output
+        return _reported_outcome(response)
 
     def refusal(self, reason: str) -> Json:
         return {"decision": "deny", "reason": reason}
+
+    def places(self) -> Places:
+        return super().places().but(skills=os.path.join(os.path.dirname(self.folder()), ".agents", "skills"))
 
     def are_hooks_off(self, path: str) -> bool:
         return SettingsFile(path, self.allows_comments).value("hooksConfig", "enabled") is False
@@ -7717,12 +7964,22 @@ class Gemini(SettingsHost):
             "general": {"maxAttempts": 2}, "context": {"includeDirectoryTree": False}, "mcp": {"allowed": ["none"]},
         }  # fmt: skip
         write_json(model_folder(".gemini", "settings.json"), quiet, durable=False)
-        write_file(model_folder(".env"), "", durable=False)  # ends Gemini's search of the folders above for keys
-        argv = ["gemini", "-m", setting("distill.model") or ("flash" if mid else "flash-lite"), "-o", "json"]
-        if not plain:
-            argv += ["-e", "none"]
+        self._lend_keys()
+        argv = ["gemini", "-o", "json", *([] if plain else ["-e", "none"])]
+        if model := setting("distill.model") or (session.model if plain else "flash" if mid else "flash-lite"):
+            argv.append(f"--model={model}")
         env = {"GEMINI_CLI_TRUST_WORKSPACE": "true", "GEMINI_SYSTEM_MD": model_folder("system.md")}
         return ModelCall(argv, env, re.sub(r"\\*@", r"\\@", prompt))  # `@path` would attach that file
+
+    def _lend_keys(self) -> None:
+        """Gemini loads the first .env that it finds on the way up, which must be the person's own and no project's."""
+        remove_file(model_folder(".env"))
+        own = next(filter(os.path.isfile, (self.folder(".env"), os.path.expanduser("~/.env"))), "")
+        if not own:
+            write_file(model_folder(".env"), "", durable=False)
+            return
+        with suppress(OSError):  # with no right to make links, its search still ends in the person's home
+            os.symlink(own, model_folder(".env"))
 
     def reply(self, ran: Ran) -> Reply:
         if ran.status:
@@ -7733,34 +7990,794 @@ class Gemini(SettingsHost):
         return Reply(answer["response"], sum(model["tokens"]["total"] for model in models))
 
     def tidy(self) -> None:
+        remove_file(model_folder(".env"))
         for project in list_folder(self.folder("tmp")):
             root = read_optional(os.path.join(project, ".project_root")).strip()
             if root and os.path.realpath(root) == os.path.realpath(model_folder()):
                 shutil.rmtree(project, ignore_errors=True)
 
 
-HOSTS: dict[str, Host] = {host.name: host for host in (Claude(), Codex(), Gemini())}
+class Qwen(SettingsHost):
+    name = "qwen"
+    title = "Qwen Code"
+    shell_variables = ("QWEN_CODE",)
+    relocated_by = "QWEN_HOME"
+    transcripts = ("projects/*/chats/*.jsonl",)
+    instructions_file = "QWEN.md"
+    subfolder_instructions = "QWEN.md"
+    needs_rules = False
+    allows_comments = True
+    windows_shell = "cmd"
+    shell_tools = ("run_shell_command",)
+    edit_tools = ("edit", "write_file")
+    events: ClassVar = {
+        "SessionStart": Hooked("start"),
+        "UserPromptSubmit": Hooked("prompt"),
+        "PreToolUse": Hooked("guard", "|".join(shell_tools)),
+        "PostToolUse": Hooked("after", "|".join(shell_tools + edit_tools)),
+        "PostToolUseFailure": Hooked("after", "|".join(shell_tools)),
+        "Stop": Hooked("turn"),
+        "PreCompact": Hooked("end"),
+        "SessionEnd": Hooked("end"),
+    }
+    emptied_by = ("clear", "compact", "resume")
+    notice_stages = ("turn",)
+    login = "qwen  # then /auth"
+
+    def sessions_folder(self) -> str:
+        return os.environ.get("QWEN_RUNTIME_DIR") or self.folder()
+
+    def instructions(self, root: str, start: str) -> dict[str, str]:
+        names = ("QWEN.md", "AGENTS.md")
+        texts = texts_of(os.path.join(folder, name) for folder in folders_down(root, start) for name in names)
+        return {**with_imports(texts_of([self.folder("QWEN.md")]), self.folder()), **with_imports(texts, root)}
+
+    def event(self, payload: Json) -> Event | None:
+        event = super().event({**payload, "prompt": payload.get("submitted_prompt") or payload.get("prompt")})
+        follows_a_tool = event and event.stage == "prompt" and not event.prompt.strip()  # it fires after each
+        return None if follows_a_tool else event
+
+    def outcome(self, response: object) -> tuple[int, str]:
+        return _reported_outcome(response)
+
+    def recognises(self, line: Json) -> bool:
+        message = line.get("message")
+        return "sessionId" in line and ("provenance" in line or (isinstance(message, dict) and "parts" in message))
+
+    def entries(self, line: Json, reader: Reader) -> Iterator[Entry]:
+        kind = line["type"]
+        key = str(line.get("uuid", ""))
+        session = reader.session
+        session.id = session.id or str(line["sessionId"])
+        session.cwd = str(line.get("cwd") or session.cwd)
+        session.branch = str(line.get("gitBranch") or session.branch)[:200]
+        if kind == "user" and line.get("provenance", "real_user") == "real_user" and not line.get("isSidechain"):
+            untagged = [part for part in line["message"]["parts"] if not text_of(part).startswith("<qwen:")]
+            yield from reader.person((line.get("systemPayload") or {}).get("displayText") or text_of(untagged), key)
+        elif kind == "assistant":
+            session.model = str(line.get("model") or session.model)
+            yield Entry("agent", text_of(line["message"]["parts"]), key=key)
+            for call in (part["functionCall"] for part in line["message"]["parts"] if "functionCall" in part):
+                yield reader.call(call["id"], self.action(call["name"], call.get("args")))
+                if call["name"] == "ask_user_question":
+                    reader.question(call["id"], call.get("args"))
+        elif kind == "tool_result":
+            for result in (part["functionResponse"] for part in line["message"]["parts"] if "functionResponse" in part):
+                response = result["response"]
+                text = text_of(response.get("error") or response.get("output"))
+                status, output = self.outcome(text) if result["name"] in self.shell_tools else (0, text)
+                yield reader.result(result["id"], status or int("error" in response), output)
+                yield from reader.answers(result["id"], re.findall(r"(?m)^\*\*[^*]+\*\*: (.+)", text))
+
+    def paying_variables(self) -> Sequence[str]:
+        return _cloud_variables("QWEN_HOME", "QWEN_DEFAULT_AUTH_TYPE")
+
+    def model_call(self, prompt: str, schema: str, session: Session, plain: bool, mid: bool) -> ModelCall:
+        """Its tools cannot be taken away, but a call of one ends the run before the tool starts."""
+        argv = ["qwen", "--safe-mode", "--chat-recording=false", "--max-tool-calls", "0", "-o", "json"]
+        if model := setting("distill.model") or session.model:  # the model picks the provider
+            argv.append(f"--model={model}")
+        return ModelCall(argv, {"QWEN_SYSTEM_MD": model_folder("system.md")}, re.sub(r"\\*@", r"\\@", prompt))
+
+    def reply(self, ran: Ran) -> Reply:
+        result = json.loads(ran.out).pop()
+        error = text_of(result.get("error", {}).get("message") or result.get("result")) if result["is_error"] else ""
+        return Reply(text_of(result.get("result")), result.get("usage", {}).get("total_tokens", 0), error=error)
+
+
+class Copilot(SettingsHost):
+    name = "copilot"
+    title = "GitHub Copilot CLI"
+    shell_variables = ("COPILOT_CLI",)
+    resume = "--resume={}"
+    relocated_by = "COPILOT_HOME"
+    transcripts = ("session-state/*/events.jsonl",)
+    hooks_file = os.path.join("hooks", "memory-py.json")
+    instructions_file = "copilot-instructions.md"
+    needs_rules = False
+    shell_tools = ("Bash", "bash", "powershell")  # its events and its transcripts spell them differently
+    edit_tools = ("Edit", "Write", "edit", "create", "apply_patch")
+    events: ClassVar = {  # spelt so, they come in snake_case
+        "SessionStart": Hooked("start"),
+        "UserPromptSubmit": Hooked("prompt"),
+        "PreToolUse": Hooked("tool", "Bash|Edit|Write"),
+        "PostToolUse": Hooked("output", "Bash"),
+        "Stop": Hooked("turn"),
+        "PreCompact": Hooked("end"),
+        "SessionEnd": Hooked("end"),
+    }
+    emptied_by = ("resume",)
+    compression_mark = b'"type":"session.compaction_complete"'
+    route_variables = (
+        "COPILOT_HOME", "COPILOT_PROVIDER_BASE_URL", "COPILOT_PROVIDER_API_KEY", "COPILOT_GITHUB_TOKEN", "GH_TOKEN",
+        "GITHUB_TOKEN", "GH_HOST",
+    )  # fmt: skip
+    login = "copilot login"
+
+    def instructions(self, root: str, start: str) -> dict[str, str]:
+        names = ("AGENTS.md", "CLAUDE.md", "GEMINI.md", os.path.join(".github", self.instructions_file))
+        return texts_of([self.folder(self.instructions_file), *(os.path.join(root, name) for name in names)])
+
+    def event(self, payload: Json) -> Event | None:
+        session = text_of(payload.get("parent_agent_id") or payload.get("session_id"))
+        transcript = payload.get("transcript_path") or self.folder("session-state", session, "events.jsonl")
+        result = payload.get("tool_result")
+        event = super().event(
+            {**payload, "session_id": session, "transcript_path": transcript, "tool_response": result}
+        )
+        is_a_task = event and event.stage == "prompt" and event.agent  # which an agent wrote for its subagent
+        return None if is_a_task else event
+
+    def outcome(self, response: object) -> tuple[int, str]:
+        """It reports success either way, and ends the text with the status."""
+        text = text_of(response.get("text_result_for_llm") if isinstance(response, dict) else response)
+        status = re.search(r"<[^<\n]{0,60}exit code (-?\d{1,9})>", text[-2000:])
+        return (int(status[1]), text.rpartition(status[0])[0]) if status else (0, text)
+
+    def context(self, event: Event, text: str) -> Json:
+        return {"additionalContext": text}
+
+    def printed(self, event: Event, answer: Answer) -> str:
+        progress = json.dumps({"type": "progress", "message": answer.notice}) if answer.notice else ""
+        return joined("\n", progress, super().printed(event, answer.but(notice="")))
+
+    def repository_places(self) -> Places:
+        return Places(".github/hooks/memory-py.json", self.skills_folder)
+
+    def are_hooks_off(self, path: str) -> bool:
+        return any(SettingsFile(file, True).value("disableAllHooks") for file in (path, self.folder("settings.json")))
+
+    def recognises(self, line: Json) -> bool:
+        return line.get("type") == "session.start" and isinstance(line.get("data"), dict)
+
+    def entries(self, line: Json, reader: Reader) -> Iterator[Entry]:
+        kind = line["type"]
+        data = line["data"]
+        key = str(line.get("id", ""))
+        session = reader.session
+        is_subagents = line.get("agentId") or data.get("agentId")  # they share the file, and only their calls count
+        if kind in ("session.start", "session.resume", "session.context_changed"):
+            place = data.get("context") or data
+            session.id = session.id or str(data["sessionId"])
+            session.cwd = str(place.get("cwd") or session.cwd)
+            session.branch = str(place.get("branch") or "")[:200]
+        elif kind == "user.message" and not is_subagents and data.get("source") in (None, "user"):
+            yield from reader.person(data["content"], key)
+        elif kind == "assistant.message" and not is_subagents:
+            session.model = str(data.get("model") or session.model)
+            yield Entry("agent", text_of(data["content"]), key=key)
+        elif kind == "tool.execution_start":
+            yield reader.call(data["toolCallId"], self.action(data["toolName"], data.get("arguments")))
+        elif kind == "tool.execution_complete":
+            status, output = self.outcome(data["result"]["content"] if data["success"] else data["error"]["message"])
+            status = int((data.get("shellExecution") or {}).get("exitCode") or status)
+            yield reader.result(data["toolCallId"], status or int(not data["success"]), output)
+
+    def model_call(self, prompt: str, schema: str, session: Session, plain: bool, mid: bool) -> ModelCall:
+        write_json(model_folder(".github", "copilot", "settings.json"), {"disableAllHooks": True}, durable=False)
+        argv = ["copilot", "-s", "--trust-folder", "--available-tools=none", "--no-custom-instructions"]
+        argv.append("--disable-builtin-mcps")
+        argv += [
+            f"--disable-mcp-server={name}" for name in read_state(self.folder("mcp-config.json")).get("mcpServers", ())
+        ]
+        if model := setting("distill.model"):
+            argv.append(f"--model={model}")
+        return ModelCall(argv, {}, with_instructions(prompt))
+
+    def tidy(self) -> None:
+        """It saves every session, ours too."""
+        for path in self.history()[-10:]:
+            with suppress(OSError, *SHAPE_ERRORS):
+                place = json.loads(read_part(path).partition(b"\n")[0])["data"]["context"]["cwd"]
+                if inside(place, model_folder()):
+                    shutil.rmtree(os.path.dirname(path), ignore_errors=True)
+
+
+class CursorHost(SettingsHost):
+    name = "cursor"
+    title = "Cursor"
+    program = "cursor-agent"
+    caveat = (
+        "Cursor is supported from its documents, and was not tested. It has no safe way to ask its model, so its\n"
+        "sessions wait until you name another host: config distill.host NAME"
+    )
+    shell_variables = ("CURSOR_AGENT",)
+    transcripts = ("projects/*/agent-transcripts/**/*.jsonl",)
+    hooks_file = "hooks.json"
+    needs_rules = False
+    has_model = False
+    shell_tools = ("Shell",)
+    edit_tools = ("Write", "StrReplace", "ApplyPatch")
+    events: ClassVar = {
+        "sessionStart": Hooked("start"),
+        "beforeSubmitPrompt": Hooked("prompt"),
+        "preToolUse": Hooked("guard", "Shell"),
+        "postToolUse": Hooked("after", "Shell|Write"),
+        "postToolUseFailure": Hooked("after", "Shell"),
+        "stop": Hooked("turn"),
+        "preCompact": Hooked("end"),
+        "sessionEnd": Hooked("end"),
+    }
+    notice_stages = ()
+
+    def instructions(self, root: str, start: str) -> dict[str, str]:
+        return texts_of([os.path.join(root, self.instructions_file)])
+
+    def event(self, payload: Json) -> Event | None:
+        root = "".join(texts_in(payload.get("workspace_roots"))[:1])
+        renamed = {
+            "session_id": payload.get("conversation_id"),
+            "cwd": payload.get("cwd") or (root[1:] if root[2:3] == ":" else root),  # on Windows it is /c:/…
+            "error": payload.get("error_message"),
+            "tool_response": payload.get("tool_output"),
+        }
+        event = super().event({**payload, **renamed})
+        if event and event.name == "preCompact":  # no start follows
+            event.empties_context = event.is_unheard = True
+        return event if event and event.cwd else None  # we run in its own folder, which is no project
+
+    def outcome(self, response: object) -> tuple[int, str]:
+        with suppress(*SHAPE_ERRORS):
+            result = json.loads(text_of(response))
+            return int(result["exitCode"]), "\n".join(texts_in(result))
+        return 0, text_of(response)
+
+    def answer(self, event: Event, answer: Answer) -> Json:
+        if answer.refusal:
+            return {"permission": "deny", "agent_message": answer.refusal, "user_message": answer.refusal}
+        return {"additional_context": answer.context} if answer.context else {}
+
+    def wiring(self, path: str, command: str) -> SettingsFile:
+        settings = super().wiring(path, command)
+        settings.set_version(1 if command else None)
+        return settings
+
+    def handling(self, command: str) -> Json:
+        return {"command": command, "timeout": self.timeout}
+
+    def recognises(self, line: Json) -> bool:
+        return "role" in line and "type" not in line and isinstance(line.get("message"), dict)
+
+    def entries(self, line: Json, reader: Reader) -> Iterator[Entry]:
+        """Its lines tell no command's outcome, so of its calls only the edits are kept."""
+        if not reader.session.id:
+            self._begin(reader.path, reader.session)
+        if "role" not in line and "type" in line:
+            return
+        content = line["message"]["content"]
+        if line["role"] == "user":
+            _, opening, rest = text_of(content).partition("<user_query>")
+            yield from reader.person(rest.rpartition("</user_query>")[0] if opening else text_of(content))
+            return
+        yield Entry("agent", text_of(content).removesuffix("[REDACTED]"))
+        for number, block in enumerate(content if isinstance(content, list) else ()):
+            if block.get("type") == "tool_use":
+                yield Entry("call", "", key=str(number))
+                if (action := self.action(block["name"], block.get("input"))).role == "edit":
+                    yield Entry("edit", scrub(action.text), key=str(number))
+
+    def _begin(self, path: str, session: Session) -> None:
+        project, _, rest = path.rpartition(f"{os.sep}agent-transcripts{os.sep}")
+        names = os.path.splitext(rest)[0].split(os.sep)
+        session.id = names[0] if project else names[-1]
+        session.agent = names[-1] if "subagents" in names else ""
+        if project:
+            trusted = text_of(read_state(os.path.join(project, ".workspace-trusted")).get("workspacePath"))
+            session.cwd = trusted or _folder_with_slug(slug(os.path.basename(project), 1000))
+
+
+def _folder_with_slug(wanted: str) -> str:
+    """Cursor names a project by its path, with a dash for each sign. Only the folders that exist tell which it was."""
+    folders = [f"{wanted[0]}:{os.sep}" if sys.platform == "win32" and wanted else os.sep]
+    for folder in folders:
+        if slug(folder, 1000) == wanted:
+            return folder
+        with suppress(OSError):
+            below = (os.path.join(folder, name) for name in sorted(os.listdir(folder)) if slug(name))
+            folders += [x for x in below if f"{wanted}-".startswith(f"{slug(x, 1000)}-") and os.path.isdir(x)]
+    return next((project.root for project in all_projects() if slug(project.root, 1000) == wanted), "")
+
+
+class Pi(ScriptedHost):
+    name = "pi"
+    title = "pi"
+    shell_variables = ("PI_CODING_AGENT",)
+    resume = "--session {}"
+    relocated_by = "PI_CODING_AGENT_DIR"
+    transcripts = ("*.jsonl", "*/*.jsonl")
+    hooks_file = os.path.join("extensions", "memory-py.js")
+    shell_tools = ("bash", "powershell")
+    edit_tools = ("edit", "write")
+    login = "pi  # then /login"
+    script = """
+export default function (pi) {
+  const on = (name, handler) => pi.on(name, safely(handler))
+  const tell = async (hook_event_name, ctx, details) => {
+    const { sessionManager: manager } = ctx
+    const session = { session_id: manager.getSessionId(), transcript_path: manager.getSessionFile() }
+    const answer = await ask({ hook_event_name, cwd: ctx.cwd, ...session, ...details })
+    if (answer.notice) await safely(() => ctx.ui.notify(answer.notice, "info"))()
+    return answer
+  }
+  const hidden = (content) => ({ customType: "memory", content, display: false })
+  const start = async (ctx, source) => {
+    const { context } = await tell("start", ctx, { source })
+    if (context) pi.sendMessage(hidden(context))
+  }
+
+  on("session_start", (event, ctx) => start(ctx, event.reason))
+  on("session_compact", (_, ctx) => start(ctx, "compact"))
+  on("before_agent_start", async ({ prompt }, ctx) => {
+    const { context } = await tell("prompt", ctx, { prompt })
+    if (context) return { message: hidden(context) }
+  })
+  on("tool_call", async ({ toolName, input }, ctx) => {
+    if (!input.command || !TOOLS.includes(toolName)) return
+    const { refusal } = await tell("guard", ctx, { tool_name: toolName, tool_input: input })
+    if (refusal) return { block: true, reason: refusal }
+  })
+  on("tool_result", async ({ toolName, input, content, isError }, ctx) => {
+    if (!TOOLS.includes(toolName)) return
+    const tool_response = { text: content, exit: Number(isError) }
+    const { context } = await tell("after", ctx, { tool_name: toolName, tool_input: input, tool_response })
+    if (context) return { content: [...content, { type: "text", text: context }] }
+  })
+  on("agent_settled", async (_, ctx) => void (await tell("turn", ctx)))
+  on("session_shutdown", async (_, ctx) => void (await tell("end", ctx)))
+}
+"""
+
+    def folder(self, *parts: str) -> str:
+        return os.path.join(os.path.expanduser(os.environ.get(self.relocated_by) or "~/.pi/agent"), *parts)
+
+    def sessions_folder(self) -> str:
+        return os.path.expanduser(os.environ.get("PI_CODING_AGENT_SESSION_DIR") or self.folder("sessions"))
+
+    def instructions(self, root: str, start: str) -> dict[str, str]:
+        found = (_first_of(folder, "AGENTS.md", "CLAUDE.md") for folder in [self.folder(), *folders_down(root, start)])
+        return {path: text for texts in found for path, text in texts.items()}
+
+    def repository_places(self) -> Places:
+        return Places(".pi/extensions/memory-py.js", self.skills_folder)
+
+    def recognises(self, line: Json) -> bool:
+        return line.get("type") == "session" and "id" in line and "cwd" in line
+
+    def entries(self, line: Json, reader: Reader) -> Iterator[Entry]:
+        session = reader.session
+        key = str(line.get("id", ""))
+        message: Json = line["message"] if line["type"] == "message" else {"role": ""}
+        if line["type"] == "session":
+            session.id = key
+            session.cwd = str(line["cwd"])
+        elif message["role"] == "user":
+            reader.mark = checksum(str(line["parentId"]))  # a prompt with an earlier one's parent takes its place
+            yield from reader.rewind(reader.mark)
+            text = text_of(message["content"])
+            is_expanded = text.startswith(("<skill ", "<file "))  # what was typed follows the last of those
+            yield from reader.person(re.split(r"</(?:skill|file)>", text)[-1] if is_expanded else text, key)
+        elif message["role"] == "assistant":
+            session.model = str(message.get("model") or session.model)
+            session.provider = str(message.get("provider") or session.provider)
+            yield Entry("agent", text_of(message["content"]), key=key)
+            for call in (block for block in message["content"] if block.get("type") == "toolCall"):
+                yield reader.call(call["id"], self.action(call["name"], call.get("arguments")))
+        elif message["role"] == "toolResult":
+            text = without_frames(text_of(message["content"]))
+            output, _, status = text.rpartition("Command exited with code ")
+            if message.get("isError") and status.isdecimal():
+                yield reader.result(message["toolCallId"], int(status), output)
+            else:
+                yield reader.result(message["toolCallId"], int(bool(message.get("isError"))), text)
+
+    def paying_variables(self) -> Sequence[str]:
+        return _cloud_variables(self.relocated_by)
+
+    def model_call(self, prompt: str, schema: str, session: Session, plain: bool, mid: bool) -> ModelCall:
+        argv = ["pi", "-p", "--no-session", "--no-tools", "--no-extensions", "--no-skills", "--no-context-files"]
+        argv += ["--no-prompt-templates", "--system-prompt", model_folder("system.md")]
+        if model := _model_of(session):
+            argv += ["--model", model]
+        return ModelCall(argv, {}, prompt)
+
+
+def _model_of(session: Session) -> str:
+    """As `provider/model`, for a host that has many: a session goes back to the provider that it had."""
+    chosen = str(setting("distill.model"))
+    return chosen if "/" in chosen else joined("/", session.provider, chosen or session.model)
+
+
+class OpenCode(ScriptedHost):
+    """Version 1 and version 2, which have other plugins and other tables in the same places."""
+
+    name = "opencode"
+    title = "OpenCode"
+    caveat = "OpenCode 1 was tested. OpenCode 2 is supported from its documents, was not tested, and shows no notices."
+    shell_variables = ("OPENCODE",)
+    resume = "--session {}"
+    relocated_by = "XDG_CONFIG_HOME"
+    hooks_file = os.path.join("plugins", "memory-py.js")
+    shell_tools = ("bash", "shell")
+    edit_tools = ("edit", "write", "apply_patch", "patch")
+    login = "opencode auth login"
+    script = """
+// What both versions share. The start block is in no stored message, so it is kept here for each request.
+function connect(cwd, toast) {
+  const parents = new Map()
+  const blocks = new Map()
+  const tell = async (hook_event_name, id, details) => {
+    const who = parents.has(id) ? { session_id: parents.get(id), agent_id: id } : { session_id: id }
+    const answer = await ask({ hook_event_name, cwd, ...who, ...details })
+    if (answer.notice) safely(toast)(answer.notice)
+    return answer
+  }
+  const start = async (id) => {
+    if (!id || parents.has(id)) return
+    if (!blocks.get(id)) blocks.set(id, tell("start", id, { source: blocks.has(id) ? "compact" : "clear" }))
+    return (await blocks.get(id)).context
+  }
+  const call = async (stage, id, tool_name, tool_input, tool_response) =>
+    TOOLS.includes(tool_name) ? tell(stage, id, { tool_name, tool_input, tool_response }) : {}
+  return {
+    start,
+    created: (id, parent) => parent && parents.set(id, parent),
+    compacted: (id) => blocks.set(id, null),
+    prompt: async (id, prompt) => {
+      await start(id)
+      if (!parents.has(id)) return (await tell("prompt", id, { prompt })).context
+    },
+    refusal: safely(async (id, tool, input) => input.command && (await call("guard", id, tool, input)).refusal),
+    after: async (id, tool, input, text, exit) => (await call("after", id, tool, input, { text, exit })).context,
+    turn: (id) => tell("turn", id),
+    end: safely(() => Promise.all([...blocks.keys()].map((id) => tell("end", id)))),
+  }
+}
+
+async function server({ client, directory }) {
+  const memory = connect(directory, (message) => client.tui.showToast({ body: { message, variant: "info" } }))
+  return {
+    event: safely(async ({ event: { type, properties } }) => {
+      if (type === "session.created") memory.created(properties.info.id, properties.info.parentID)
+      if (type === "session.compacted") memory.compacted(properties.sessionID)
+      if (type === "session.idle") await memory.turn(properties.sessionID)
+    }),
+    "experimental.chat.system.transform": safely(async ({ sessionID }, { system }) => {
+      const block = await memory.start(sessionID)
+      if (block) system.push(block)
+    }),
+    "chat.message": safely(async ({ sessionID }, { message, parts }) => {
+      const typed = parts.filter((part) => part.type === "text" && !part.synthetic)
+      const text = await memory.prompt(sessionID, typed.map((part) => part.text).join("\\n"))
+      const ids = { id: parts.at(-1).id + "m", sessionID, messageID: message.id } // parts are sorted by id
+      if (text) parts.push({ ...ids, type: "text", text, synthetic: true })
+    }),
+    "tool.execute.before": async (input, output) => {
+      const refusal = await memory.refusal(input?.sessionID, input?.tool, output?.args)
+      if (refusal) throw new Error(refusal) // the host's one way to refuse
+    },
+    "tool.execute.after": safely(async ({ sessionID, tool, args }, output) => {
+      const text = await memory.after(sessionID, tool, args, output.output, output.metadata?.exit)
+      if (text) output.output += "\\n" + text
+    }),
+    dispose: memory.end,
+  }
+}
+
+const setup = safely(async (ctx) => {
+  const memory = connect(ctx.location.directory, () => {})
+  const recalled = new Map() // at prompts: the person would see it in their own message
+  await ctx.session.hook("prompt", safely(async ({ sessionID, prompt }) => {
+    recalled.set(sessionID, [...(recalled.get(sessionID) ?? []), await memory.prompt(sessionID, prompt.text)])
+  }))
+  await ctx.session.hook("context", safely(async ({ sessionID, system }) => {
+    const texts = [await memory.start(sessionID), ...(recalled.get(sessionID) ?? [])]
+    system.push(...texts.filter(Boolean).map((text) => ({ type: "text", text })))
+  }))
+  await ctx.tool.hook("execute.before", async (call) => {
+    const refusal = await memory.refusal(call?.sessionID, call?.tool, call?.input)
+    if (refusal) throw new Error(refusal)
+  })
+  await ctx.tool.hook("execute.after", safely(async (call) => {
+    const { content, metadata } = call.result
+    const parts = typeof content === "string" ? [{ type: "text", text: content }] : content
+    const text = await memory.after(call.sessionID, call.tool, call.input, parts, metadata?.exit)
+    if (text) call.result = { ...call.result, content: [...parts, { type: "text", text }] }
+  }))
+  safely(async () => {
+    for await (const { type, data } of ctx.event.subscribe()) {
+      if (type === "session.created") memory.created(data.sessionID, data.parentID)
+      if (type === "session.compaction.ended") memory.compacted(data.sessionID), recalled.delete(data.sessionID)
+      if (type === "session.execution.succeeded") memory.turn(data.sessionID)
+    }
+  })()
+  return memory.end
+})
+
+export default { id: "memory-py", server, setup }
+"""
+
+    def folder(self, *parts: str) -> str:
+        return os.path.join(os.environ.get(self.relocated_by) or os.path.expanduser("~/.config"), self.name, *parts)
+
+    def sessions_folder(self) -> str:
+        return os.path.join(os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share"), self.name)
+
+    def _database(self) -> str:
+        return os.path.join(self.sessions_folder(), os.environ.get("OPENCODE_DB") or "opencode.db")
+
+    def history(self) -> list[str]:
+        return transcripts_in(self._database()) if file_size(self._database()) else []
+
+    def instructions(self, root: str, start: str) -> dict[str, str]:
+        own = _first_of(self.folder(), "AGENTS.md") or _first_of(os.path.expanduser("~/.claude"), "CLAUDE.md")
+        for name in ("AGENTS.md", "CLAUDE.md"):
+            if texts := texts_of(os.path.join(folder, name) for folder in folders_down(root, start)):
+                return {**own, **texts}
+        return own
+
+    def event(self, payload: Json) -> Event | None:
+        session = text_of(payload.get("agent_id") or payload.get("session_id"))
+        return super().event({**payload, "transcript_path": f"{self._database()}{_IN_DATABASE}{session}"})
+
+    def repository_places(self) -> Places:
+        return Places(".opencode/plugins/memory-py.js", self.skills_folder)
+
+    def lines(self, path: str, offset: int) -> Iterator[tuple[Json | None, int]]:
+        transcript = transcript_at(path)
+        return transcript.lines(offset) if isinstance(transcript, _SessionRows) else super().lines(path, offset)
+
+    def recognises(self, line: Json) -> bool:
+        return line.get("role") == "session" and "directory" in line
+
+    def entries(self, line: Json, reader: Reader) -> Iterator[Entry]:
+        session = reader.session
+        key = str(line["timestamp"])  # a fork gives its copies new ids, but keeps their times
+        if line["role"] == "session":
+            session.id = str(line["parent"] or line["id"])
+            session.agent = str(line["id"]) if line["parent"] else ""
+            session.cwd = str(line["directory"])
+        elif line["role"] == "user":
+            parts = [part for part in line["parts"] if part["type"] == "text" and not part.get("synthetic")]
+            yield from reader.person(text_of(line.get("text") or parts), key)
+        elif line["role"] == "assistant" and not line.get("summary"):
+            model = line.get("model") or {}
+            session.model = str(line.get("modelID") or model.get("id") or session.model)
+            session.provider = str(line.get("providerID") or model.get("providerID") or session.provider)
+            for number, part in enumerate(line["parts"] or line.get("content", ())):
+                if part["type"] == "text":
+                    yield Entry("agent", part["text"], key=f"{key} {number}")
+                elif part["type"] == "tool":
+                    yield from self._tool_call(
+                        part.get("tool") or part["name"], part["state"], f"{key} {number}", reader
+                    )
+
+    def _tool_call(self, tool: str, state: Json, key: str, reader: Reader) -> Iterator[Entry]:
+        yield reader.call(key, self.action(tool, state.get("input")))
+        if state["status"] == "completed":
+            output = text_of(state.get("output") or state.get("content"))
+            yield reader.result(key, int((state.get("metadata") or {}).get("exit") or 0), output)
+            if tool == "question":
+                reader.question(key, state["input"])
+                yield from reader.answers(key, (answer for answer in _quoted_answers(output) if answer != "Unanswered"))
+        elif state["status"] == "error":
+            error = state["error"]
+            yield reader.result(key, 1, error["message"] if isinstance(error, dict) else str(error))
+
+    def paying_variables(self) -> Sequence[str]:
+        return _cloud_variables("XDG_DATA_HOME", "OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR", "OPENCODE_AUTH_CONTENT")
+
+    def model_call(self, prompt: str, schema: str, session: Session, plain: bool, mid: bool) -> ModelCall:
+        """Version 2 rejects `--pure`, and so gets the `plain` call. Its login is in the database, which must stay."""
+        agent = {"mode": "primary", "prompt": read_text(model_folder("system.md")), "permission": {"*": "deny"}}
+        config = {"snapshot": False, "share": "disabled", "permission": {"*": "deny"}, "agent": {"distill": agent}}
+        servers = (SettingsFile(self.folder(name), True).value("mcp") for name in ("opencode.json", "opencode.jsonc"))
+        config["mcp"] = {name: {"enabled": False} for named in servers for name in named or ()}
+        env = {"OPENCODE_CONFIG_CONTENT": json.dumps(config), "OPENCODE_DISABLE_CLAUDE_CODE": "1"}
+        env.update({"OPENCODE_DISABLE_PROJECT_CONFIG": "1"}, **({} if plain else {"OPENCODE_DB": ":memory:"}))
+        argv = ["opencode", "run", "--standalone" if plain else "--pure", "--agent", "distill", "--title", "distill"]
+        if model := _model_of(session):
+            argv.append(f"--model={model}")
+        return ModelCall([*argv, "--format", "json"], env, prompt)
+
+    def reply(self, ran: Ran) -> Reply:
+        reply = Reply("")
+        for line in (json.loads(text) for text in ran.out.split("\n") if text.startswith("{")):
+            if line["type"] == "text":
+                reply.text += line["part"]["text"]
+            elif line["type"] == "step_finish":
+                reply.tokens += line["part"]["tokens"].get("total", 0)
+            elif line["type"] == "error":
+                reply.error = " ".join(texts_in(line["error"])[:2])
+        return reply
+
+
+_IN_DATABASE = "#session="  # between a database's path and a session's id, in the name of a transcript that is no file
+_TABLES = {  # each table of sessions with that of their messages, and that of the messages' parts and their order
+    "session": ("message", "part", "id"),
+    "session_v2": ("session_message", "session_part", "ordinal"),
+}
+
+
+@contextmanager
+def _session_tables(database: str) -> Iterator[tuple[sqlite3.Connection, set[str]]]:
+    """OpenCode's database, read-only, and the names of its tables. It holds logins too, which no query here names."""
+    address = "".join(f"%{ord(sign):02x}" if sign in "%?#" else sign for sign in database.replace(os.sep, "/"))
+    try:
+        with closing(sqlite3.connect(f"file:{address}?mode=ro", uri=True, timeout=0.2)) as db:
+            db.text_factory = lambda data: data.decode("utf-8", "replace")
+            yield db, {name for (name,) in db.execute("SELECT name FROM sqlite_master")}
+    except sqlite3.Error as error:
+        raise Refusal(f"{database} cannot be read as OpenCode's sessions: {error}") from None
+
+
+class _SessionRow(Record):
+    table: str
+    header: Json
+    changed: int  # in milliseconds
+
+
+@lru_cache(maxsize=2)
+def _sessions_in(database: str, stamps: str) -> dict[str, _SessionRow]:
+    """By id. `stamps` is only here to be part of the cache's key."""
+    sessions = {}
+    with _session_tables(database) as (db, tables):
+        for table in [name for name in _TABLES if name in tables] or _TABLES:
+            last = f"SELECT time_updated FROM {_TABLES[table][0]} WHERE session_id = s.id ORDER BY time_created DESC"
+            sql = (
+                f"SELECT id, parent_id, directory, time_created, max(time_updated, ifnull(({last}), 0)) FROM {table} s"
+            )
+            for *row, changed in db.execute(sql):
+                header = dict(zip(("id", "parent", "directory", "timestamp"), row), role="session")
+                sessions[row[0]] = _SessionRow(table, header, changed)
+    return sessions
+
+
+class _SessionRows(Transcript):
+    """A session in OpenCode's database. Rows change in place, so an offset is the time of the next message."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        self.database, _, self.id = path.rpartition(_IN_DATABASE)
+
+    def _all(self) -> dict[str, _SessionRow]:
+        return _sessions_in(self.database, stamp(self.database) + stamp(f"{self.database}-wal"))
+
+    def _row(self) -> _SessionRow:
+        if not (row := self._all().get(self.id)):
+            raise Refusal(f"{self.database} has no session {clip(self.id, 60)!r}")
+        return row
+
+    @property
+    def stamp(self) -> str:
+        try:
+            return str(self._all()[self.id].changed)
+        except (KeyError, Refusal) as error:  # one that cannot be read is not gone, and reading it will say why
+            return stamp(self.database) if isinstance(error, Refusal) else ""
+
+    @property
+    def changed(self) -> float:
+        with suppress(Refusal):
+            return self._row().changed / 1000
+        return os.path.getmtime(self.database)
+
+    def opening(self, size: int = 4096) -> bytes:
+        return now(self._row().header["timestamp"] / 1000).encode()
+
+    def unread_bytes(self, offset: int) -> int:
+        with _session_tables(self.database) as (db, _):
+            table = "part" if self._row().table == "session" else "session_message"
+            sql = f"SELECT total(length(data)) FROM {table} WHERE session_id = ? AND time_created >= ?"
+            return int(db.execute(sql, (self.id, offset)).fetchone()[0])
+
+    def lines(self, offset: int) -> Iterator[tuple[Json | None, int]]:
+        """The session's own row, then each finished message with its parts."""
+        row = self._row()
+        messages, parts, order = _TABLES[row.table]
+        if not offset:
+            yield row.header, 1
+        with _session_tables(self.database) as (db, tables):
+            role = "NULL" if row.table == "session" else "type"
+            sql = f"SELECT id, time_created, {role}, data FROM {messages} WHERE session_id = ? AND time_created >= ?"
+            rows = db.execute(f"{sql} ORDER BY time_created, id", (self.id, offset)).fetchall()
+            for place, (key, at, kind, data) in enumerate(rows, 1):
+                sql = f"SELECT data FROM {parts} WHERE message_id = ? ORDER BY {order}"
+                found = [parsed(text) for (text,) in db.execute(sql, [key])] if parts in tables else []
+                message = parsed(data)
+                line = {"role": kind, **message, "parts": found, "timestamp": at} if isinstance(message, dict) else None
+                if line and _is_being_written(line) and not any(_is_an_answer(*later[2:]) for later in rows[place:]):
+                    return
+                yield line, rows[place][1] if place < len(rows) else at + 1
+
+
+def _is_being_written(message: Json) -> bool:
+    if message["role"] == "assistant":
+        return "completed" not in str(message.get("time")) and not message.get("error")
+    return message["role"] == "user" and not message["parts"] and "text" not in message
+
+
+def _is_an_answer(kind: str | None, data: str) -> bool:
+    message = parsed(data)
+    return (kind or (isinstance(message, dict) and message.get("role"))) == "assistant"
+
+
+def transcript_at(path: str) -> Transcript:
+    return _SessionRows(path) if _IN_DATABASE in os.path.basename(path) else Transcript(path)
+
+
+def transcripts_in(path: str) -> list[str]:
+    """A database's sessions, oldest first. Any other file is one transcript."""
+    with suppress(OSError, Refusal):  # reading it will say why
+        if path.endswith(".db"):
+            sessions = _sessions_in(path, stamp(path) + stamp(f"{path}-wal"))
+            return [
+                path + _IN_DATABASE + known for known in sorted(sessions, key=lambda known: sessions[known].changed)
+            ]
+    return [path + _IN_DATABASE if path.endswith(".db") else path]
+
+
+HOSTS: dict[str, Host] = {
+    host.name: host for host in (Claude(), Codex(), Gemini(), OpenCode(), Copilot(), Pi(), Qwen(), CursorHost())
+}
 DEFAULT_HOST = HOSTS["claude"]  # whose instructions files count when no host is named
 OTHER_HOST = Host()
 
 
 def host_of_hook(name: str, payload: Json) -> Host:
-    """The host that a hook's line names. One plugin manifest serves two, as `auto`, and their events tell which."""
-    if name != "auto":
+    """The host that has sent an event. Others run Claude Code's hooks too, and the plugin's are named `auto`."""
+    if name not in ("claude", "auto"):
         return HOSTS[as_choice(name, "a hook's host", HOSTS)]
-    is_codex = "turn_id" in payload or "rollout-" in str(payload.get("transcript_path"))
-    return HOSTS["codex" if is_codex else "claude"]
+    transcript = str(payload.get("transcript_path"))
+    if "cursor_version" in payload:
+        return HOSTS["cursor"]
+    if name == "auto" and ("turn_id" in payload or "rollout-" in transcript):
+        return HOSTS["codex"]
+    # A Claude Code that was started from Copilot's shell has the variable too, but sends no time.
+    is_claudes = "timestamp" not in payload and transcript.endswith(f"{payload.get('session_id')}.jsonl")
+    return HOSTS["copilot" if os.environ.get("COPILOT_CLI") and not is_claudes else "claude"]
 
 
 def host_keeping(transcript: str) -> Host:
-    """The host in whose folder a transcript lies."""
-    return next((host for host in HOSTS.values() if inside(transcript, host.folder())), OTHER_HOST)
+    """The host in whose folder or database a transcript lies."""
+    if _IN_DATABASE in os.path.basename(transcript):
+        return HOSTS["opencode"]
+    return next((host for host in HOSTS.values() if inside(transcript, host.sessions_folder())), OTHER_HOST)
 
 
 def host_of_line(line: Json, keeper: Host) -> Host | None:
-    """The host that can read a line. Claude Code's lines are the least distinctive, so it is asked last."""
-    hosts = [keeper, OTHER_HOST, *reversed(HOSTS.values())]
+    """The host that can read a line. Others have copied Claude Code's lines, so it is asked last."""
+    hosts = [keeper, *reversed(HOSTS.values()), OTHER_HOST] if keeper.title else [*reversed(HOSTS.values()), keeper]
     return next((host for host in hosts if host.recognises(line)), None)
+
+
+def route_here(transcript: str, session: Session) -> str:
+    """The route that this environment gives a session of which no hook has told us.
+
+    A shape picks a reader, and never a provider: what lies in another program's folder stays queued.
+    """
+    host = HOSTS.get(session.host, OTHER_HOST)
+    below_home = transcript.removeprefix(os.path.join(os.path.realpath(os.path.expanduser("~")), ""))
+    is_a_programs = below_home.startswith((".", "Library", "AppData")) or host_keeping(transcript) is not OTHER_HOST
+    return UNKNOWN_ROUTE if is_a_programs and host_keeping(transcript) is not host else host.route()
 
 
 # ██████████████████████████████████████████████████████████████████████████████████████████████████████████████████████
@@ -8398,9 +9415,13 @@ class Database:
         try:
             for suffix in ("-journal", "-wal", "-shm", ""):
                 remove_file(home("cache", "index.db" + suffix))
-        except OSError:
+        except OSError:  # the home is read-only or, on Windows, another process has the file open
             self._connection = sqlite3.connect(":memory:", isolation_level=None)
             self._connection.executescript(_SCHEMA)
+            with suppress(sqlite3.Error), closing(sqlite3.connect(home("cache", "index.db"))) as file:
+                file.execute("BEGIN EXCLUSIVE")  # or a backup would wait for ever
+                file.rollback()
+                self._connection.backup(file)
 
     def _open(self) -> None:
         with suppress(OSError):
@@ -10624,11 +11645,19 @@ class SettingsFile(HostFile):
             elif group not in self.value("hooks", event):
                 self._append(["hooks", event], None, group)
 
-    def _remove_handler(self, event: str, position: int, number: int) -> None:
+    def set_version(self, version: int | None) -> None:
+        """Name the version of the file's format if nothing does, or with None take out one that stands alone."""
+        if version and self.value("version") is None:
+            self._append((), "version", version)
+        elif not version and list(self.value()) == ["version"]:
+            self._remove("version")
+
+    def _remove_handler(self, event: str, position: int, number: int | None) -> None:
         """Remove a handler, and each level around it that is then empty and holds no comment."""
-        self._remove("hooks", event, position, "hooks", number)
         group: tuple[str | int, ...] = ("hooks", event, position)
-        if self._is_empty(*group, "hooks"):
+        if number is not None:
+            self._remove(*group, "hooks", number)
+        if number is None or self._is_empty(*group, "hooks"):
             self._remove(*group)
             for keys in (group[:2], group[:1]):
                 if not self._is_empty(*keys):
@@ -10697,14 +11726,13 @@ def _blank_comments(text: str) -> str:
     return re.sub(strings_and_comments, lambda found: found[1] or re.sub(r".", " ", found[0]), text)
 
 
-def _our_handlers(group: object) -> list[int]:
-    """The places, in a group of hooks, of those that an install of ours wrote."""
-    handlers = group.get("hooks") if isinstance(group, dict) else None
-    if not isinstance(handlers, list):
+def _our_handlers(group: object) -> list[int | None]:
+    """The places, in a group of hooks, of those that an install of ours wrote. None is a handler with no group."""
+    if not isinstance(group, dict):
         return []
-    ours = rf"""bin[/\\]memory(?:\.cmd)?["']? hook (?:{"|".join(HOSTS)})\b"""
-    commands = (handler.get("command") if isinstance(handler, dict) else "" for handler in handlers)
-    return [number for number, command in enumerate(commands) if re.search(ours, str(command))]
+    handlers = enumerate(group["hooks"]) if isinstance(group.get("hooks"), list) else [(None, group)]
+    ours = rf"""bin[/\\]memory(?:\.cmd)?["']?(?: memory)? hook (?:{"|".join(HOSTS)})\b"""
+    return [number for number, one in handlers if isinstance(one, dict) and re.search(ours, str(one.get("command")))]
 
 
 # ══ Install ═══════════════════════════════════════════════════════════════════════════════════════════════════════════
@@ -10739,13 +11767,18 @@ exit 1
 """
 _WINDOWS_LAUNCHER = """\
 @echo off
+rem Only ASCII stands here, since a batch file is read in the console's code page.
 setlocal
-if not defined MEMORY_HOME set "MEMORY_HOME={home}"
+if not defined MEMORY_HOME set "MEMORY_HOME=%~dp0.."
 set "python={python}"
 if not exist "%python%" set python=py
-"%python%" -c "{boot}" "{pack}" %*
-if "%~1"=="hook" exit /b 0
+if not "%~1"=="hook" goto command
+"%python%" -I -S -X utf8 -c "{boot}" "%~dp0..\\pack" %*
+exit /b 0
+:command
+"%python%" -c "{boot}" "%~dp0..\\pack" %*
 """
+_COPY_MARK = ".copied-by-memory-py"  # in a skill's folder that stands in for a link
 _RULES = """\
 You have a lasting memory, shared with other agents: see the `memory` skill. Its command is {command}.
 If no <memory> block came with this session, run it with `recall`. Before you work out an old decision or a stubborn
@@ -10843,11 +11876,14 @@ class Setup:
 
     def hook_command(self, host: Host) -> str:
         if sys.platform == "win32":
-            return f'"{self.launcher}.cmd" hook {host.name}'
+            if mentions(self.launcher, "$`%"):
+                raise Refusal(f"a shell would misread {home()}; set MEMORY_HOME to a folder with no $, ` or % in it")
+            return f"{for_any_shell(self.launcher + '.cmd')} hook {host.name} ; exit 0"
         return f"/bin/sh {shlex.quote(self.launcher)} hook {host.name} || true"
 
     def _rules(self) -> str:
-        return _RULES.format(command=f"`{shlex.quote(self.launcher)}`")
+        quoted = for_any_shell(f"{self.launcher}.cmd") if sys.platform == "win32" else shlex.quote(self.launcher)
+        return _RULES.format(command=f"`{quoted}`")
 
     def _own_files(self) -> dict[str, bytes]:
         """What goes with the pack, by its path from the pack's folder."""
@@ -10861,8 +11897,9 @@ class Setup:
         }
         files[f"{SHORT_CUT}.py"] = short_cut_source()
         if sys.platform == "win32":
-            batch = _WINDOWS_LAUNCHER.format(home=home(), python=sys.executable, boot=BOOT, pack=self.pack)
-            files["../bin/memory.cmd"] = batch.replace("\n", "\r\n").encode("oem")
+            python = sys.executable.replace("%", "%%").replace(os.path.expanduser("~"), "%USERPROFILE%")
+            batch = _WINDOWS_LAUNCHER.format(python=python if python.isascii() else "py", boot=BOOT)
+            files["../bin/memory.cmd"] = batch.replace("\n", "\r\n").encode()
         return files
 
     def _link_to(self, skill: str, folder: str) -> str:
@@ -10950,7 +11987,7 @@ class Setup:
                 files.append(rules)
                 if removing and rules.has_marker:
                     self.kept.append(f"{rules.path} has lost one of our two markers, so our lines stay in it")
-            self._plan_links(places.skills, skills or ())
+            self._plan_skills(places.skills, skills or ())
             for file in files:
                 if file.is_edited and file.path not in self.changes:
                     plan_file(file)
@@ -10961,15 +11998,28 @@ class Setup:
             return False
         return True
 
-    def _plan_links(self, folder: str, skills: Sequence[str]) -> None:
-        links = filter(os.path.islink, list_folder(folder))
-        ours = [os.path.basename(path) for path in links if inside(path, self.pack)]
-        for skill in unique([*ours, *skills]):
+    def _plan_skills(self, folder: str, skills: Sequence[str]) -> None:
+        present = list_folder(folder)
+        linked = [os.path.basename(path) for path in present if os.path.islink(path) and inside(path, self.pack)]
+        copied = [os.path.basename(path) for path in present if os.path.isfile(os.path.join(path, _COPY_MARK))]
+        for skill in unique([*linked, *copied, *skills]):
             path = os.path.join(folder, skill)
-            if skill in ours or not os.path.lexists(path):
+            if skill in linked or (not os.path.lexists(path) and _can_link()):
                 self._plan(Change(path, link=self._link_to(skill, folder) if skill in skills else ""))
+            elif skill in copied or not os.path.lexists(path):
+                self._plan_copy(path, skill in skills)
             else:
                 self.kept.append(f"{path} is not ours, so it stays")
+
+    def _plan_copy(self, folder: str, is_wanted: bool) -> None:
+        """A skill's Markdown is all that a host reads: its scripts are run through the launcher."""
+        prefix = f"skills/{os.path.basename(folder)}/"
+        files = {name[len(prefix) :]: data for name, data in pack_files().items() if name.startswith(prefix)}
+        files = {name: data for name, data in files.items() if name.endswith(".md") and is_wanted}
+        listed = read_optional(os.path.join(folder, _COPY_MARK)).split("\n")
+        files.update({_COPY_MARK: as_bytes("\n".join(files))} if is_wanted else {})
+        for name in unique([*files, *filter(is_relative, listed), _COPY_MARK]):
+            self._plan(Change(os.path.join(folder, *name.split("/")), files.get(name)))
 
     def _plan_editing(self, file: HostFile) -> None:
         """Back a file up and edit it. The backup is its original for as long as nobody but us changes the file."""
@@ -11066,15 +12116,15 @@ class VendoredSetup(Setup):
         return [self.places(host)]
 
     def hook_command(self, host: Host) -> str:
-        return f'/bin/sh "$(git rev-parse --show-toplevel)/{VENDORED}/bin/memory" hook {host.name} --vendored || true'
+        """The line must suit every teammate's shell. Git runs an alias in the root, with a `sh` even on Windows."""
+        return f'git -c "alias.memory=!sh {VENDORED}/bin/memory" memory hook {host.name} --vendored ; exit 0'
 
     def _rules(self) -> str:
         return _RULES.format(command=f"`{VENDORED}/bin/memory` in the repo's root")
 
     def _own_files(self) -> dict[str, bytes]:
-        launcher = _LAUNCHER.format(
-            places='pack=$(dirname "$0")/..', pythons="python3 python", boot=BOOT, short_cut=SHORT_CUT
-        )
+        pythons = "${WINDIR:+py python} python3 python"  # on Windows, `python3` may only open the Store
+        launcher = _LAUNCHER.format(places='pack=$(dirname "$0")/..', pythons=pythons, boot=BOOT, short_cut=SHORT_CUT)
         # The repository's own rules must neither leave out bin/ nor change a line end, which would fail the sums.
         for_git = {".gitignore": b"!*\n__pycache__/\n", ".gitattributes": b"* -text\n"}
         return {"bin/memory": launcher.encode(), f"{SHORT_CUT}.py": short_cut_source(), **for_git}
@@ -11094,6 +12144,15 @@ class VendoredSetup(Setup):
 
     def _is_our_folder(self, folder: str) -> bool:
         return folder != self.root and inside(folder, self.root)
+
+
+@cache
+def _can_link() -> bool:
+    """On Windows that takes rights which few have, and git checks a link out as a text file."""
+    with suppress(OSError), tempfile.TemporaryDirectory() as folder:
+        os.symlink(folder, os.path.join(folder, "link"))
+        return sys.platform != "win32"
+    return False
 
 
 def _folders_above(path: str) -> Iterator[str]:
@@ -11150,7 +12209,7 @@ def diagnose() -> Iterator[Diagnosis]:
 
 
 def _edit_command(path: str) -> str:
-    return f"${{EDITOR:-vi}} {shlex.quote(path)}"
+    return f'notepad "{path}"' if sys.platform == "win32" else f"${{EDITOR:-vi}} {shlex.quote(path)}"
 
 
 def _diagnose_sqlite() -> Diagnosis:
@@ -11210,9 +12269,29 @@ def _diagnose_hosts(project: Project) -> Iterator[Diagnosis]:
         for needed in filter(None, (setup.launcher, os.path.join(setup.pack, "memory.py"), setup.python)):
             if setup.hosts and not os.path.exists(needed):
                 yield Diagnosis("launcher", False, f"the hooks need {needed}, which has moved or gone", again)
+        if again == install and os.path.exists(setup.launcher):  # a repository's launcher is not ours to run
+            shells = {HOSTS[name].windows_shell if sys.platform == "win32" else "sh": name for name in setup.hosts}
+            yield from filter(None, (_diagnose_line(setup, HOSTS[shells[shell]], shell, again) for shell in shells))
         for name, wired in setup.hosts.items():
             if HOSTS[name].is_present() or name in installed_hosts():  # a vendored pack is wired for every host
                 yield from (_diagnose_hooks(HOSTS[name], at.hooks, setup, fired.get(name, ""), again) for at in wired)
+
+
+def _diagnose_line(setup: Setup, host: Host, shell: str, again: str) -> Diagnosis | None:
+    """Have the shell in which a host runs its hooks start our line."""
+    try:
+        line = setup.hook_command(host).replace(f" hook {host.name}", " --version")
+        if shell == "powershell" and shutil.which(shell):
+            ran = run_program([shell, "-NoProfile", "-NonInteractive", "-Command", line])
+        else:  # cmd.exe cannot read a quote that was escaped for an argument
+            argv = ["/bin/sh", "-c", line] if shell == "sh" else ["cmd", "/d", "/c", "%MEMORY_LINE%"]
+            ran = run_program(argv, env={"MEMORY_LINE": line})
+    except Failure as error:
+        ran = Ran(1, "", describe(error))
+    if ran.out.startswith("memory.py "):
+        return None
+    cause = clip(one_line(scrub(ran.err.strip().rpartition("\n")[2])), 200)
+    return Diagnosis("launcher", False, f"{shell} cannot start the hooks: {cause}", again)
 
 
 def _diagnose_hooks(host: Host, path: str, setup: Setup, fired: str, again: str) -> Diagnosis:
@@ -11230,14 +12309,16 @@ def _diagnose_hooks(host: Host, path: str, setup: Setup, fired: str, again: str)
         return Diagnosis(host.name, True, f"its hooks last fired {fired}")
     step = joined(", then ", host.approval, "send a prompt")
     since = max(os.path.getmtime(setup.manifest_path), time.time() - 60 * DAY)
-    sessions = (transcript for transcript in host.history() if os.path.getmtime(transcript) > since)
+    sessions = (transcript for transcript in host.history() if transcript_at(transcript).changed > since)
     if host.name in installed_hosts() and any(first_time_in(transcript) > now(since) for transcript in sessions):
-        return Diagnosis(host.name, False, "it has had sessions, but its hooks never fired", f"{host.name}  # {step}")
-    return Diagnosis(host.name, True, f"set up, and waiting for a session: start `{host.name}`, and {step}")
+        return Diagnosis(
+            host.name, False, "it has had sessions, but its hooks never fired", f"{host.program}  # {step}"
+        )
+    return Diagnosis(host.name, True, f"set up, and waiting for a session: start `{host.program}`, and {step}")
 
 
 def _diagnose_transcripts() -> list[Diagnosis]:
-    bookmarks = [bookmark for bookmark in Bookmark.all() if os.path.exists(bookmark.transcript)]
+    bookmarks = [bookmark for bookmark in Bookmark.all() if transcript_at(bookmark.transcript).stamp]
     faults = []
     for bookmark in [bookmark for bookmark in bookmarks if bookmark.problem][:5]:
         fix = f"{launcher()} distill {shlex.quote(bookmark.transcript)}  # once unpacked, or after an upgrade"
@@ -11259,7 +12340,9 @@ def _diagnose_model() -> list[Diagnosis]:
     if not setting("distill.enabled"):
         return [Diagnosis("model", True, "switched off")]
     targets = _model_origins()
-    queued = len(queued_jobs())
+    hosts = [HOSTS.get(Bookmark.of(job.transcript).session.host, OTHER_HOST) for job in queued_jobs()]
+    is_chosen = setting("distill.host") or setting("distill.command")
+    stranded = [host.title for host in hosts if not host.has_model and not is_chosen]
     faults = []
     for target in targets:
         if (health := Health.of(target)).failures:
@@ -11267,10 +12350,11 @@ def _diagnose_model() -> list[Diagnosis]:
             fix = HOSTS[target].login if is_logged_out else f"{launcher()} doctor --model"
             detail = f"{target} is failing ({health.failures} in a row): {health.error}"
             faults.append(Diagnosis("model", False, detail, fix))
-    if queued and not targets:
+    if len(hosts) > len(stranded) and not targets:
         fix = f"{launcher()} config distill.enabled false  # or put the host on the PATH"
         faults.append(Diagnosis("model", False, "sessions are queued, and no host's command is on the PATH", fix))
-    return faults or [Diagnosis("model", True, f"sessions queued: {queued}")]
+    waiting = f"; {stranded[0]}'s wait until distill.host names another host" if stranded else ""
+    return faults or [Diagnosis("model", True, f"sessions queued: {len(hosts)}{waiting}")]
 
 
 def _diagnose_log() -> Diagnosis:
@@ -11529,7 +12613,7 @@ def is_agents_shell() -> bool:
 
 def has_person() -> bool:
     """Whether someone is at a terminal. An agent's shell can have one too."""
-    return sys.stdin.isatty() and not is_agents_shell()
+    return is_terminal(sys.stdin) and not is_agents_shell()
 
 
 def ask(question: str, default: str) -> str:
@@ -11555,6 +12639,8 @@ def confirm(question: str, yes: bool) -> None:
 
 
 MCP_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+MCP_STATELESS = ["2026-07-28"]  # revisions with no handshake, in which each request names its version
+_MCP_KEY = "io.modelcontextprotocol/"
 MCP_TOOLS = {  # each command, with those of its options that a client may give
     "search": ("query", "k", "in", "since", "file", "host"),
     "show": ("id",),
@@ -11664,7 +12750,28 @@ def _mcp_reply(line: bytes, tools: Mapping[str, McpTool]) -> Json | None:
         return _rpc_error(-32600, "a request is one object")
     if "id" not in request or "method" not in request:
         return None  # a notification, or a response
-    return {"id": request["id"], **_mcp_outcome(request["method"], request.get("params") or {}, tools)}
+    method = request["method"]
+    params = request.get("params") or {}
+    meta = params.get("_meta") if isinstance(params, dict) else None
+    version = meta.get(f"{_MCP_KEY}protocolVersion") if isinstance(meta, dict) else None
+    if method == "server/discover" or version not in (None, *MCP_VERSIONS):
+        return {"id": request["id"], **_stateless_outcome(method, params, tools, version or MCP_STATELESS[0])}
+    return {"id": request["id"], **_mcp_outcome(method, params, tools)}
+
+
+def _stateless_outcome(method: object, params: object, tools: Mapping[str, McpTool], version: object) -> Json:
+    if version not in MCP_STATELESS:
+        versions = {"supported": MCP_STATELESS, "requested": str(version)}
+        return {"error": {"code": -32022, "message": "unsupported protocol version", "data": versions}}
+    if method == "server/discover":
+        outcome = {"result": {"supportedVersions": MCP_STATELESS, "capabilities": {"tools": {}}}}
+    else:
+        outcome = _mcp_outcome(method, params, tools)
+    if "result" not in outcome:
+        return outcome
+    caching = {} if method == "tools/call" else {"ttlMs": 0, "cacheScope": "private"}
+    meta = {f"{_MCP_KEY}serverInfo": {"name": "memory", "version": __version__}}
+    return {"result": {**outcome["result"], "resultType": "complete", **caching, "_meta": meta}}
 
 
 def _rpc_error(code: int, message: str) -> Json:
@@ -12443,7 +13550,7 @@ def _from_editor(text: str) -> str:
         path = os.path.join(folder, "lesson.md")
         write_file(path, text, durable=False)
         try:
-            status = subprocess.call([*([editor] if shutil.which(editor) else shlex.split(editor)), path])
+            status = subprocess.call([*([editor] if shutil.which(editor) else split_command(editor)), path])
         except (OSError, ValueError) as error:
             raise Failure(f"cannot run the editor ({describe(error)}), so nothing was changed") from None
         if status:
@@ -12582,7 +13689,7 @@ def _forget(args: argparse.Namespace) -> Report:
         with model_lock():
             holders = erase(store, lessons)
         return _erased(store, None, lessons, holders)
-    with undoable(store, "forget", lessons):
+    with undoable(store, joined(" ", "forget", *findings), lessons):
         muted = [_mute(store, finding, is_muted=True) for finding in findings.values()]
         return _all_reported([*(_archived(store, lesson) for lesson in lessons), *muted])
 
@@ -12616,7 +13723,7 @@ def _restore(args: argparse.Namespace) -> Report:
     lessons = _lessons_named(store, (known for known in args.id if known not in findings))
     if doubted := [lesson for lesson in lessons if lesson.doubt and lesson.is_own]:
         raise Refusal(f"{short_id(doubted[0].id)} waits for the person's review, which `approve` gives")
-    with undoable(store, "restore", lessons):
+    with undoable(store, joined(" ", "restore", *findings), lessons):
         unmuted = [_mute(store, finding, is_muted=False) for finding in findings.values()]
         return _all_reported([*(_reported("Restored", restore(store, lesson)) for lesson in lessons), *unmuted])
 
@@ -12703,7 +13810,8 @@ class Reading:
         project = find_project()
         cutoff = "" if everything else max(now(time.time() - RECENT_DAYS * DAY), self.capture.since)
         hosts = HOSTS.values() if everything or not named else ()
-        found = [path for host in hosts for path in host.history() if now(os.path.getmtime(path)) >= cutoff]
+        found = [path for host in hosts for path in host.history() if now(transcript_at(path).changed) >= cutoff]
+        named = [transcript for path in named for transcript in transcripts_in(path)]
         found.sort(key=first_time_in)  # so that a rule is read before its retraction, and a wall before it clears
         for known in all_projects() if not self.dry_run else ():
             learn_again(known, self.index, self.tally)
@@ -12782,7 +13890,7 @@ def _queue(bookmarks: Sequence[Bookmark], since: str, reading: str) -> None:
         if bookmark.journal and last_active[bookmark.transcript] >= since:
             route = known_route(bookmark)
             if reading == "named" or route == UNKNOWN_ROUTE:
-                route = HOSTS.get(bookmark.session.host, OTHER_HOST).route()
+                route = route_here(bookmark.transcript, bookmark.session)
             if reading == "new":
                 queue_for_model(bookmark, route, reading=reading)
             else:
@@ -12799,7 +13907,7 @@ def _unread_by_account(bookmarks: Iterable[Bookmark]) -> dict[tuple[str, str], l
     groups: dict[tuple[str, str], list[Bookmark]] = {}
     for bookmark in sorted(bookmarks, key=lambda bookmark: bookmark.journal):
         if bookmark.project and not bookmark.session.agent:
-            route = known_route(bookmark).replace(UNKNOWN_ROUTE, HOSTS.get(bookmark.session.host, OTHER_HOST).route())
+            route = known_route(bookmark).replace(UNKNOWN_ROUTE, route_here(bookmark.transcript, bookmark.session))
             groups.setdefault((bookmark.project, account_of(bookmark.session, route)), []).append(bookmark)
     return groups
 
@@ -13076,7 +14184,7 @@ def _distinct(lessons: Iterable[Lesson]) -> list[Lesson]:
     DRY_RUN,
 )
 def _install(args: argparse.Namespace) -> Report:
-    """Set the memory up in Claude Code, Codex and Gemini CLI, and learn from their history."""
+    """Set the memory up in your coding agents, and learn from their history."""
     if args.backlog and (args.no_history or args.project):
         raise Refusal("--backlog does not go with --no-history or --project")
     setup = _planned_install(args)
@@ -13092,7 +14200,7 @@ def _install(args: argparse.Namespace) -> Report:
     changes = _changes(setup)
     setup.install()
     if isinstance(setup, VendoredSetup):
-        return _setup_report(setup, [*_vendored_advice(setup), *_approval_advice(setup)], changes=changes)
+        return _setup_report(setup, [*_vendored_advice(setup), *_host_advice(setup)], changes=changes)
     hosts = ", ".join(HOSTS[name].title for name in setup.hosts)
     lines = [f"Installed for {hosts}." if hosts else "Installed, but no host was set up. Run again once you have one."]
     first = FirstMinute()
@@ -13105,9 +14213,9 @@ def _install(args: argparse.Namespace) -> Report:
             lines = []
             first.offer_backlog()
     except KeyboardInterrupt:
-        say("\n".join(["", *lines, first.interruption(), model_notice(), *_approval_advice(setup)]))
+        say("\n".join(["", *lines, first.interruption(), model_notice(), *_host_advice(setup)]))
         raise
-    lines += [*(first.screen() if lines else ()), "", *first.backlog_lines(), model_notice(), *_approval_advice(setup)]
+    lines += [*(first.screen() if lines else ()), "", *first.backlog_lines(), model_notice(), *_host_advice(setup)]
     if hosts:
         lines += ["", *_first_step()]
     return _setup_report(setup, lines, **first.as_json(), changes=changes)
@@ -13127,7 +14235,8 @@ def _planned_install(args: argparse.Namespace) -> Setup:
         setting(key)
     if args.project:
         setup: Setup = VendoredSetup(project.root)
-        setup.plan_install(args.host or list(setup.hosts or HOSTS))  # a teammate may use any host
+        likely = [name for name, host in HOSTS.items() if host.is_widespread or host.is_present()]
+        setup.plan_install(args.host or list(setup.hosts or likely))
     else:
         setup = Setup()
         setup.plan_install(args.host or [name for name, host in HOSTS.items() if host.is_present()])
@@ -13151,11 +14260,14 @@ def _questions(args: argparse.Namespace) -> Json:
     return answers
 
 
-def _approval_advice(setup: Setup) -> Iterator[str]:
+def _host_advice(setup: Setup) -> Iterator[str]:
     for name, wired in setup.hosts.items():
         host = HOSTS[name]
-        if host.approval and any(os.path.realpath(places.hooks) in setup.changes for places in wired):
-            yield f"{host.title} runs no hook until you approve it: start `{name}` once, and {host.approval}."
+        if any(os.path.realpath(places.hooks) in setup.changes for places in wired):
+            if host.approval:
+                yield f"{host.title} runs no hook until you approve it: start `{name}` once, and {host.approval}."
+            if host.caveat:
+                yield host.caveat
 
 
 def _vendored_advice(setup: VendoredSetup) -> list[str]:
@@ -13366,8 +14478,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             setattr(sys, stream, open(os.devnull, "r+"))  # noqa: SIM115
     if name == "hook" and "--help" not in arguments:  # before argparse is imported
         return hook(arguments)
-    if hasattr(sys.stdout, "reconfigure"):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    for output in (sys.stdout, sys.stderr):
+        if isinstance(output, io.TextIOWrapper):  # on Windows, a pipe would get the ANSI code page
+            output.reconfigure(encoding="utf-8" if sys.platform == "win32" else None, errors="backslashreplace")
     if is_program:  # being told to end must also end the programs that we run
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     try:
@@ -13562,12 +14675,18 @@ def own_command(*arguments: str) -> list[str]:
     return [sys.executable, *(["-E"] if sys.flags.ignore_environment else []), *program, *arguments]
 
 
+def for_any_shell(path: str) -> str:
+    """A program's path on Windows as PowerShell, cmd.exe and Git Bash all start it. To the first, "…" is a string."""
+    drive, slash, rest = path.replace("\\", "/").partition("/")
+    return drive + slash + (rest if re.fullmatch(r"[\w./-]+", rest) else f'"{rest}"')
+
+
 def launcher() -> str:
     """How a person or an agent runs this pack."""
     installed = next(filter(os.path.isfile, (os.path.join(PACK, "bin", "memory"), home("bin", "memory"))), "")
     path = installed or os.path.realpath(__file__)
     if sys.platform == "win32":
-        return f'"{path}.cmd"' if os.path.isfile(path + ".cmd") else f'py "{os.path.realpath(__file__)}"'
+        return for_any_shell(f"{path}.cmd") if os.path.isfile(f"{path}.cmd") else f'py "{os.path.realpath(__file__)}"'
     below = path.removeprefix(os.path.join(os.path.expanduser("~"), ""))
     quoted = shlex.quote(path) if below == path else f"~/{shlex.quote(below)}"
     return quoted if installed else f"python3 {quoted}"
@@ -13586,7 +14705,10 @@ class Setting(Record):
 SETTINGS = {
     "distill.enabled": Setting(True, "let a model read new sessions for lessons that the rules miss"),
     "distill.command": Setting("", "a program to use as the model: the prompt on stdin, the answer on stdout"),
-    "distill.host": Setting("", "send all model work to this host, rather than each session to its own", choices=HOSTS),
+    "distill.host": Setting(
+        "", "send all model work to this host, rather than each session to its own",
+        choices=[name for name, host in HOSTS.items() if host.has_model],
+    ),
     "distill.model": Setting("", "the model to ask for, rather than the host's mid-sized or small one"),
     "distill.turns": Setting(8, "prompts in a running session between two model passes"),
     "distill.timeout": Setting(180.0, "seconds before a model call is ended", most=DAY),
@@ -14535,7 +15657,7 @@ def write_file(path: str, data: str | bytes, *, mode: int | None = None, durable
             file.flush()
             if durable:
                 os.fsync(file.fileno())
-        os.replace(draft, path)
+        _outwaiting_readers(os.replace, draft, path)
     except OSError as error:
         raise OSError(error.errno, error.strerror, path) from None
     finally:
@@ -14565,7 +15687,16 @@ def remove_file(path: str) -> None:
     """Remove a file or a link, if there is one."""
     if os.path.lexists(path):
         with suppress(FileNotFoundError):
-            os.remove(path)
+            _outwaiting_readers(os.remove, path)
+
+
+def _outwaiting_readers(change: Callable[..., None], *paths: str) -> None:
+    """On Windows, a file cannot be replaced or removed while anyone has it open, which is seldom for long."""
+    for pause in (0.01, 0.03, 0.1, 0.3) if sys.platform == "win32" else ():
+        with suppress(PermissionError):
+            return change(*paths)
+        time.sleep(pause)
+    return change(*paths)
 
 
 def list_folder(folder: str, suffix: str = "") -> list[str]:
@@ -14680,6 +15811,8 @@ def run_program(
     `env` is added to our environment, and an empty value takes a variable out of it.
     """
     environment = {name: value for name, value in {**os.environ, **(env or {})}.items() if value}
+    if is_batch_file(argv[0]) and mentions("".join(argv[1:]), '"%&|<>^\n'):
+        raise Failure(f"cannot run {argv[0]}: it is a batch file, and cmd.exe would misread one of its arguments")
     # Files, not pipes: a grandchild that inherits a pipe would keep us waiting after the program has answered.
     with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         given.write(as_bytes(stdin))
@@ -14700,6 +15833,24 @@ def run_program(
         out.seek(0)
         err.seek(0)
         return Ran(status, *(file.read(4 * MAX_FILE_BYTES).decode("utf-8", "replace") for file in (out, err)))
+
+
+def is_batch_file(program: str) -> bool:
+    """As npm's programs are on Windows."""
+    return sys.platform == "win32" and (shutil.which(program) or program).lower().endswith((".cmd", ".bat"))
+
+
+def split_command(line: str) -> list[str]:
+    """A command line that a person has set. On Windows a backslash is part of a path."""
+    return shlex.split(line.replace("\\", "\\\\") if sys.platform == "win32" else line)
+
+
+def is_terminal(stream: IO[str]) -> bool:
+    """On Windows, `NUL` claims to be one too."""
+    if sys.platform == "win32" and stream.isatty():
+        handle = ctypes.c_void_p(msvcrt.get_osfhandle(stream.fileno()))
+        return bool(ctypes.windll.kernel32.GetConsoleMode(handle, ctypes.byref(ctypes.c_ulong())))
+    return stream.isatty()
 
 
 def _end_tree(process: subprocess.Popen[bytes]) -> None:
@@ -14882,7 +16033,12 @@ def parse_since(text: str) -> str:
         return now(max(time.time() - int(span[1]) * (DAY if span[2] == "d" else 7 * DAY), 0))
     if said in ("today", "yesterday"):
         said = local_day(now(time.time() - DAY * (said == "yesterday")))
-    start = max(parse_time(said.upper()), now(DAY))
+    try:
+        start = max(parse_time(said.upper()), now(DAY))
+    except Refusal:
+        raise Refusal(
+            f"{clip(text, 80)!r} is no day, or reads two ways; give YYYY-MM-DD, yesterday, 30d or 4w"
+        ) from None
     if start.endswith("T00:00:00Z") and ":" not in said:
         start = now(time.mktime((int(start[:4]), int(start[5:7]), int(start[8:10]), 0, 0, 0, 0, 0, -1)))
     if start > now():

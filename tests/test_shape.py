@@ -64,7 +64,7 @@ MAY_USE = {
     "Learning": "Lessons, Context, Capture, Hosts, Search",
     "Hosts": "Hooks, Transcripts, Model, Host files",
     "Search": "Lessons, Recall, Capture, Walls, Errors, Store, Lesson files",
-    "Upkeep": "Lessons, Taking in, Context, Guards, Capture, Learning, Search",
+    "Upkeep": "Lessons, Taking in, Context, Frame, Guards, Capture, Learning, Search, Host files",
     "Install": "Short cut, Guards, Capture, Learning, Hosts, Search",
     "Commands": "The loop, Recall, Capture, Learning, Hosts, Search, Upkeep, Install",
     "Groundwork": "Hosts, Main",  # the choices of one setting, and the file's last line
@@ -117,12 +117,12 @@ def test_a_name_with_a_leading_underscore_stays_within_its_section():
         assert [name for node in nodes for name in used(node) & others if name[0] == "_"] == [], title
 
 
-def test_only_the_hosts_section_tells_one_host_from_another():
+def test_only_one_section_tells_one_host_from_another():
     names = {*memory.HOSTS, *(type(host).__name__ for host in memory.HOSTS.values())}
     for title, nodes in sections():
         parts = (part for node in nodes for part in ast.walk(node) if isinstance(part, (ast.Name, ast.Constant)))
         words = {part.id if isinstance(part, ast.Name) else part.value for part in parts}
-        assert bool(names & words) == (title == "Hosts"), title
+        assert bool(names & words) == (title == "Each host"), title
 
 
 def test_every_exported_name_exists():

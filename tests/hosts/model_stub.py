@@ -1,4 +1,4 @@
-"""A scripted stand-in for the Anthropic Messages, OpenAI Responses and Gemini APIs.
+"""A scripted stand-in for the Anthropic Messages, OpenAI Responses, Chat Completions and Gemini APIs.
 
 A script is a list of steps. Each request of the agent's takes the next one, or "OK." when none is left:
 
@@ -64,7 +64,33 @@ def gemini(step, request):
     }
 
 
-APIS = {"/messages": anthropic, "/responses": openai, ":streamGenerateContent": gemini, ":generateContent": gemini}
+def chat(step, request):
+    if "shell" in step:
+        tool = "run_shell_command" if '"run_shell_command"' in json.dumps(request.get("tools")) else "bash"
+        step = {"tool": tool, "input": {"command": step["shell"], "description": "Run it"}}
+    message = {"role": "assistant", "content": step.get("text")}
+    if "tool" in step:
+        function = {"name": step["tool"], "arguments": json.dumps(step["input"])}
+        message["tool_calls"] = [
+            {"index": 0, "id": f"call_{uuid.uuid4().hex}", "type": "function", "function": function}
+        ]
+    choice = {"index": 0, "delta" if request.get("stream") else "message": message}
+    yield {
+        "id": f"chatcmpl-{uuid.uuid4().hex}",
+        "object": "chat.completion.chunk" if request.get("stream") else "chat.completion",
+        "model": request["model"],
+        "choices": [{**choice, "finish_reason": "tool_calls" if "tool" in step else "stop"}],
+        "usage": {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120},
+    }
+
+
+APIS = {
+    "/messages": anthropic,
+    "/responses": openai,
+    "/chat/completions": chat,
+    ":streamGenerateContent": gemini,
+    ":generateContent": gemini,
+}
 
 
 class Stub(HTTPServer):
@@ -95,11 +121,11 @@ class Handler(BaseHTTPRequestHandler):
         if not api:
             return self.send_error(404)
         events = list(api(self.server.step_for(body), json.loads(body)))
-        if path.endswith(":generateContent"):
+        if path.endswith(":generateContent") or events[0].get("object") == "chat.completion":
             return self.reply("application/json", json.dumps(events[0]))
         names = (f"event: {event['type']}\n" if "type" in event else "" for event in events)
         stream = (f"{name}data: {json.dumps(event)}\n\n" for name, event in zip(names, events))
-        return self.reply("text/event-stream", "".join(stream))
+        return self.reply("text/event-stream", "".join(stream) + "data: [DONE]\n\n" * (api is chat))
 
     def do_GET(self):
         self.send_error(404)

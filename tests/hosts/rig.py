@@ -10,7 +10,7 @@ from pathlib import Path
 
 from model_stub import URL
 
-HOSTS = ("claude", "codex", "gemini")
+HOSTS = ("claude", "codex", "gemini", "opencode", "copilot", "pi", "qwen")
 PROGRAMS = ("node", "bash", "unshare")
 KEY = "dummy"
 ENVIRONMENT = {
@@ -23,6 +23,16 @@ ENVIRONMENT = {
     "GOOGLE_GEMINI_BASE_URL": URL,
     "GEMINI_API_KEY": KEY,
     "GEMINI_CLI_NO_RELAUNCH": "true",  # halves its start-up
+    "OPENCODE_DISABLE_AUTOUPDATE": "1",
+    "OPENCODE_DISABLE_MODELS_FETCH": "1",
+    "OPENCODE_DISABLE_LSP_DOWNLOAD": "1",
+    "npm_config_offline": "true",  # or OpenCode waits 70 s for a package before it loads a plugin
+    "COPILOT_OFFLINE": "true",
+    "COPILOT_AUTO_UPDATE": "false",
+    "COPILOT_PROVIDER_BASE_URL": f"{URL}/v1",
+    "COPILOT_PROVIDER_API_KEY": KEY,
+    "COPILOT_MODEL": "stub-model",
+    "PI_OFFLINE": "1",
 }
 CODEX_CONFIG = f"""\
 model_provider = "stub"
@@ -37,10 +47,36 @@ GEMINI_SETTINGS = {
     "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
     "privacy": {"usageStatisticsEnabled": False},
 }
+OPENCODE_PROVIDER = {
+    "npm": "@ai-sdk/openai-compatible",
+    "options": {"baseURL": f"{URL}/v1", "apiKey": KEY},
+    "models": {"stub-model": {"limit": {"context": 200_000, "output": 8000}}},
+}
+PI_PROVIDER = {"baseUrl": f"{URL}/v1", "api": "openai-completions", "apiKey": KEY, "models": [{"id": "stub-model"}]}
+SETTINGS = {
+    ".gemini/settings.json": GEMINI_SETTINGS,
+    ".config/opencode/opencode.json": {
+        "model": "stub/stub-model",
+        "enabled_providers": ["stub"],
+        "provider": {"stub": OPENCODE_PROVIDER},
+    },
+    ".pi/agent/models.json": {"providers": {"stub": PI_PROVIDER}},
+    ".pi/agent/settings.json": {"defaultProvider": "stub", "defaultModel": "stub-model"},
+    ".qwen/settings.json": {
+        **GEMINI_SETTINGS,
+        "security": {"auth": {"selectedType": "openai", "apiKey": KEY, "baseUrl": f"{URL}/v1"}},
+        "model": {"name": "stub-model"},
+        "memory": {"enableManagedAutoMemory": False},  # whose own requests would take the script's steps
+    },
+}
 HEADLESS = {
     "claude": ["-p", "--allowedTools", "Bash,Write"],
     "codex": ["exec", "-s", "workspace-write"],
     "gemini": ["-m", "flash", "--approval-mode", "auto_edit", "--allowed-tools", "run_shell_command"],
+    "opencode": ["run"],
+    "copilot": ["--trust-folder", "--allow-tool", "shell", "--allow-tool", "write"],
+    "pi": ["-p", "--approve"],
+    "qwen": ["--approval-mode", "auto-edit", "--allowed-tools", "run_shell_command"],
 }
 
 
@@ -66,7 +102,8 @@ class Rig:
             (world.bin / program).symlink_to(shutil.which(program))
         world.env.update(ENVIRONMENT, CLAUDE_CODE_TMPDIR=str(world.tmp), XDG_RUNTIME_DIR=str(world.tmp))
         self.write(".codex/config.toml", CODEX_CONFIG)
-        self.write(".gemini/settings.json", json.dumps(GEMINI_SETTINGS))
+        for name, settings in SETTINGS.items():
+            self.write(name, json.dumps(settings))
         self.write(".gemini/trustedFolders.json", json.dumps({str(world.repo): "TRUST_FOLDER"}))
 
     def write(self, name, text):
@@ -87,9 +124,16 @@ class Rig:
         self.run(["codex", "--no-daemon"], dialogue=dialogue)
 
     def add_foreign_hook(self, host):
-        """Add a session-start hook of the person's own. Returns the file to which it adds a line."""
-        path = self.world.home / f".{host}" / ("hooks.json" if host == "codex" else "settings.json")
-        settings, log = json.loads(path.read_text()) if path.exists() else {}, self.world.root / "fired"
+        """Add a hook of the person's own, which runs once a session. Returns the file to which it adds a line."""
+        log = self.world.root / "fired"
+        if host in ("opencode", "pi"):
+            folder = ".config/opencode/plugins" if host == "opencode" else ".pi/agent/extensions"
+            script = f'import fs from "node:fs"\nexport default async () => (fs.appendFileSync("{log}", "\\n"), {{}})'
+            self.write(f"{folder}/theirs.js", script)
+            return log
+        name = {"codex": "hooks.json", "copilot": "hooks/theirs.json"}.get(host, "settings.json")
+        path = self.world.home / f".{host}" / name
+        settings = json.loads(path.read_text()) if path.exists() else {}
         groups = settings.setdefault("hooks", {}).setdefault("SessionStart", [])
         groups.append({"hooks": [{"type": "command", "command": f"echo >> {log}"}]})
         self.write(path, json.dumps(settings))
@@ -103,10 +147,20 @@ class Rig:
             table = "".join(f"{key} = {json.dumps(value)}\n" for key, value in server.items())
             with (self.world.home / ".codex/config.toml").open("a") as config:
                 config.write(f"\n[mcp_servers.theirs]\n{table}")
+            return log
+        name = {
+            "claude": ".claude.json",
+            "opencode": ".config/opencode/opencode.json",
+            "copilot": ".copilot/mcp-config.json",
+            "pi": ".pi/agent/mcp.json",
+        }.get(host, f".{host}/settings.json")
+        path = self.world.home / name
+        settings = json.loads(path.read_text()) if path.exists() else {}
+        if host == "opencode":
+            settings["mcp"] = {"theirs": {"type": "local", "command": ["sh", *server["args"]]}}
         else:
-            path = self.world.home / (".claude.json" if host == "claude" else ".gemini/settings.json")
-            settings = json.loads(path.read_text()) if path.exists() else {}
-            self.write(path, json.dumps({**settings, "mcpServers": {"theirs": server}}))
+            settings["mcpServers"] = {"theirs": server}
+        self.write(path, json.dumps(settings))
         return log
 
     def session(self, host, prompt, *script, options=(), **details):

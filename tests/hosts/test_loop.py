@@ -61,6 +61,10 @@ def test_a_prompt_a_command_an_edit_and_an_error_each_bring_up_their_lesson(worl
             "input": "*** Begin Patch\n*** Add File: schema.sql\n+-- empty\n*** End Patch",
         },
         "gemini": {"tool": "write_file", "input": arguments},
+        "qwen": {"tool": "write_file", "input": arguments},
+        "opencode": {"tool": "write", "input": {"filePath": arguments["file_path"], "content": "-- empty\n"}},
+        "copilot": {"tool": "create", "input": {"path": arguments["file_path"], "file_text": "-- empty\n"}},
+        "pi": {"tool": "write", "input": {"path": "schema.sql", "content": "-- empty\n"}},
     }[host]
 
     run = rig.session(host, "How do invoices round?", {"shell": "deploy now"}, write, {"shell": "make all"})
