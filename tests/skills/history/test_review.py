@@ -218,6 +218,13 @@ def test_what_the_person_wrote_or_pinned_does_not_wait_but_an_agents_note_does(w
     assert [row["body"] for row in world.json("review")] == ["Prices are kept in cents."]
 
 
+def test_an_agents_rewording_does_not_take_a_lesson_out_of_the_review(world):
+    say(world, PNPM)
+    world.run("edit", lessons(world)[PNPM]["id"], "--text", "Install packages with pnpm.")
+    assert [row["body"] for row in world.json("review")] == ["Install packages with pnpm."]
+    assert world.json("status")["to_review"] == 1
+
+
 def test_an_agents_terminal_gets_the_list_and_no_question(world):
     say(world, PNPM)
     assert "the person's to decide" in review(world, env={"CLAUDECODE": "1"})

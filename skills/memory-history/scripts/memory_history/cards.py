@@ -34,12 +34,7 @@ class Card:
             return "candidate"
         if self.rivals:
             return "conflict"
-        is_theirs = lesson.origin in ("hand", "import", "edit") or (lesson.origin, lesson.actor) == (
-            "remember",
-            "human",
-        )
-        is_seen = lesson.reviewed or lesson.pinned or lesson.edited
-        return "" if is_theirs or is_seen or is_guarded(lesson) else "new"
+        return "new" if lesson.awaits_review and lesson.origin != "import" and not is_guarded(lesson) else ""
 
     def choices(self, text: str = "", prefix: str = "") -> dict[str, list[list[str]]]:
         """The commands for each choice. To widen, share or guard a lesson is to keep it too."""

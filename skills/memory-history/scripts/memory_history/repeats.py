@@ -22,6 +22,7 @@ QUIET_GAPS = 3  # chance alone gives a silence of three times the usual gap once
 MIN_QUIET_SESSIONS = 5
 SCREEN = 8  # repeats that fit 24 lines
 PIPED_COLUMNS = 160
+MIN_ROOM = 30  # for a lesson's words, however narrow the terminal
 INDENT = " " * 12  # past the id
 HEADINGS = {"said": "You keep saying", "hit": "Agents keep hitting"}
 
@@ -153,7 +154,7 @@ def _lines(shown: Sequence[Repeat], total: int, names_projects: bool) -> Iterato
         for repeat in group:
             lesson = repeat.lesson
             place = f"{repeat.project.name}: " if names_projects and lesson.scope == "project" else ""
-            yield f"  {memory.short_id(lesson.id)}  {memory.clip(place + memory.one_line(lesson.gist), room)}"
+            yield f"  {memory.short_id(lesson.id)}  {place}{memory.headline(lesson, max(room - len(place), MIN_ROOM))}"
             yield f"{INDENT}{_standing(repeat)}"
             if repeat.step:
                 yield f"{INDENT}next: {repeat.command()}"
