@@ -1,4 +1,4 @@
-"""Run the benchmarks of learning and recall, and print one JSON line for each. Name some to run only those.
+"""Run the benchmarks of learning, recall and browsing, and print one JSON line for each. Name some to run only those.
 
 They need MEMORY_TEST_DATA, and a Python with the extras and komi-learn. docs/benchmarks.md gives the method.
 """
@@ -10,6 +10,7 @@ import tempfile
 import venv
 from pathlib import Path
 
+import browsing
 import capture
 import decisions
 import history
@@ -46,6 +47,7 @@ def main(chosen):
             "latency": lambda: latency.score(corpora, bare, 10_000),
             "latency-large": lambda: latency.score(corpora, bare, 100_000),
             "latency-semantic": lambda: latency.score(corpora, bare, 10_000, sys.executable),
+            "browsing": lambda: browsing.score(data, bare),
             "capture": lambda: capture.score(data / "transcripts", bare),
         }
         if unknown := set(chosen) - benchmarks.keys():
