@@ -76,7 +76,7 @@ def picture(world):
         page = browser.new_page(viewport={"width": 1180, "height": 1200}, device_scale_factor=1.5)
         page.goto(path.as_uri())
         page.locator("header p").evaluate("line => line.append(' · simulated data')")
-        box = page.locator("#metrics").bounding_box()
+        box = page.locator("#keeps-coming-back").bounding_box()
         page.screenshot(path=target, clip={"x": 0, "y": 0, "width": 1180, "height": box["y"] + box["height"] + 24})
     Image.open(target).convert("RGB").quantize(192, Image.Quantize.MAXCOVERAGE).save(target, optimize=True)
 
