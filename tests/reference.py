@@ -52,7 +52,7 @@ print(text)
 ```
 """
 MEMBERS = {  # where a class has others that only the core uses
-    "Store": "lessons lesson add add_many change settle rivals locked refresh seen_from close",
+    "Store": "lessons lesson finding add add_many change settle rivals locked refresh seen_from close",
     "Project": "is_on folder relative branch",
     "Hit": "as_json",
     "Command": "execute",

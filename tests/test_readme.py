@@ -20,6 +20,7 @@ def test_the_session_that_it_describes_gives_the_block_that_it_shows(world):
 
 
 def test_its_commands_run(world):
+    world.commit({"README.md": "# Shop\n"})
     commands = [shlex.split(line, comments=True)[1:] for line in re.findall(r"(?m)^memory .*", README)]
     printed = {words[0]: world.run(*words).stdout for words in commands}
     assert all("Deploys to staging" in printed[name] for name in ("remember", "search", "recall", "list"))
