@@ -934,6 +934,7 @@ def _as_watched(words: Iterable[str]) -> list[str]:
 
 
 INLINE_BYTES = 2_000_000  # of unread transcript that a hook takes in itself; the worker takes more
+LATE_SECONDS = 600  # for which a ticket is kept, if its host may write after its last hook
 _ENDED = "-end.json"  # closes the name of a ticket whose session is over
 
 
@@ -993,8 +994,10 @@ def take_tickets(index: Index) -> None:
 def _take_ticket(path: str, index: Index) -> None:
     """A hook leaves a large transcript to the worker. A hook removes no ticket, since the file can lag behind it."""
     ticket = Ticket.restored(read_state(path))
+    may_grow = ticket and host_keeping(ticket.transcript).writes_late and file_age(path) < LATE_SECONDS
     if not ticket or not transcript_at(ticket.transcript).stamp or os.path.isdir(ticket.transcript):
-        remove_file(path)
+        if not may_grow:
+            remove_file(path)
         return
     is_hook = index.deadline.is_set  # nothing else is in a hurry
     try:
@@ -1006,7 +1009,7 @@ def _take_ticket(path: str, index: Index) -> None:
     except (Refusal, PermissionError) as error:
         log_error("capture", error)
         notify("capture", "A transcript could not be read, so its session was not remembered. Run `doctor`.")
-    if not is_hook:
+    if not is_hook and not may_grow:
         remove_file(path)
 
 
@@ -5208,9 +5211,11 @@ class Job(Record):
     def save(self) -> None:
         write_json(self.path_for(self.transcript), self.fields(), durable=False)
 
-    def may_go_to(self, target: str) -> bool:
+    def may_go_to(self, target: str, session: Session) -> bool:
         """Only with the provider and payer that the session had, unless the person has chosen a model."""
-        return target == "command" or bool(setting("distill.host")) or HOSTS[target].route() == self.route
+        if target == "command" or setting("distill.host"):
+            return True
+        return HOSTS[target].route() == self.route and HOSTS[target].reaches_provider_of(session)
 
     @property
     def is_suspect(self) -> bool:
@@ -5401,7 +5406,7 @@ def _through_its_model(waiting: Waiting, failures: dict[str, Failure], asked: bo
     """Says whether a session's model may be asked now, and keeps a failure from stopping the other models."""
     session = waiting.bookmark.session
     target = model_target(session)
-    may_go = target not in failures and model_ready(session) and waiting.job.may_go_to(target)
+    may_go = target not in failures and model_ready(session) and waiting.job.may_go_to(target, session)
     try:
         yield may_go and (asked or not Health.of(target).is_backing_off)
     except CapReached:
@@ -7179,6 +7184,8 @@ class Host:
 
     # Its transcripts
 
+    writes_late = False  # after the hooks of a turn's end
+
     def lines(self, path: str, offset: int) -> Iterator[tuple[Json | None, int]]:
         """Each line from an offset on, or None for one that cannot be read, with the offset to resume from."""
         return json_lines(path, offset)
@@ -7213,6 +7220,10 @@ class Host:
 
     def paying_variables(self) -> Sequence[str]:
         return self.route_variables
+
+    def reaches_provider_of(self, session: Session) -> bool:
+        """False where a session's route is this environment's, and its transcript shows that this is not enough."""
+        return True
 
     def model_call(self, prompt: str, schema: str, session: Session, plain: bool, mid: bool) -> ModelCall:
         """How to ask the host's small model about a session, or its `mid`-sized one.
@@ -8022,6 +8033,7 @@ class Qwen(SettingsHost):
     }
     emptied_by = ("clear", "compact", "resume")
     notice_stages = ("turn",)
+    writes_late = True
     login = "qwen  # then /auth"
 
     def sessions_folder(self) -> str:
@@ -8107,11 +8119,9 @@ class Copilot(SettingsHost):
         "SessionEnd": Hooked("end"),
     }
     emptied_by = ("resume",)
+    writes_late = True
     compression_mark = b'"type":"session.compaction_complete"'
-    route_variables = (
-        "COPILOT_HOME", "COPILOT_PROVIDER_BASE_URL", "COPILOT_PROVIDER_API_KEY", "COPILOT_GITHUB_TOKEN", "GH_TOKEN",
-        "GITHUB_TOKEN", "GH_HOST",
-    )  # fmt: skip
+    route_variables = ("COPILOT_HOME", "COPILOT_MODEL", "COPILOT_GITHUB_TOKEN", "GH_TOKEN", "GITHUB_TOKEN", "GH_HOST")
     login = "copilot login"
 
     def instructions(self, root: str, start: str) -> dict[str, str]:
@@ -8166,12 +8176,18 @@ class Copilot(SettingsHost):
         elif kind == "assistant.message" and not is_subagents:
             session.model = str(data.get("model") or session.model)
             yield Entry("agent", text_of(data["content"]), key=key)
+        elif kind == "session.usage_record" and data["usage"].get("isByok"):
+            session.provider = "custom"
         elif kind == "tool.execution_start":
             yield reader.call(data["toolCallId"], self.action(data["toolName"], data.get("arguments")))
         elif kind == "tool.execution_complete":
             status, output = self.outcome(data["result"]["content"] if data["success"] else data["error"]["message"])
             status = int((data.get("shellExecution") or {}).get("exitCode") or status)
             yield reader.result(data["toolCallId"], status or int(not data["success"]), output)
+
+    def reaches_provider_of(self, session: Session) -> bool:
+        """It hides a custom provider's variables from hooks, so the worker's call would go to GitHub."""
+        return bool(session.provider) == bool(os.environ.get("COPILOT_PROVIDER_BASE_URL"))
 
     def model_call(self, prompt: str, schema: str, session: Session, plain: bool, mid: bool) -> ModelCall:
         write_json(model_folder(".github", "copilot", "settings.json"), {"disableAllHooks": True}, durable=False)
@@ -8219,6 +8235,7 @@ class CursorHost(SettingsHost):
         "sessionEnd": Hooked("end"),
     }
     notice_stages = ()
+    writes_late = True
 
     def instructions(self, root: str, start: str) -> dict[str, str]:
         return texts_of([os.path.join(root, self.instructions_file)])
@@ -13988,7 +14005,8 @@ def _give_digest(index: Index) -> Report:
 
 def _may_be_prompted(bookmark: Bookmark) -> bool:
     """Not a session that is known to have had another provider or payer than this environment gives its host."""
-    return known_route(bookmark) in (UNKNOWN_ROUTE, HOSTS.get(bookmark.session.host, OTHER_HOST).route())
+    host = HOSTS.get(bookmark.session.host, OTHER_HOST)
+    return known_route(bookmark) in (UNKNOWN_ROUTE, host.route()) and host.reaches_provider_of(bookmark.session)
 
 
 def _prompted_digest(index: Index) -> Digest | None:

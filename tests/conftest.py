@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from world import World, copy_pack
 
+from memory import HOSTS
+
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="only the shape tests, and those that need no pack to run")
@@ -38,8 +40,9 @@ def world(tmp_path, pack):
 def scratch_home(tmp_path, monkeypatch):
     """Tests that import memory.py see the same scratch home as `world`, and no host's folder."""
     monkeypatch.setenv("HOME", str(tmp_path.resolve() / "home"))
+    prefixes = ["CLAUDECODE", *(f"{host.upper()}_" for host in HOSTS)]
     for name in list(os.environ):
-        if name.startswith(("MEMORY_", "CLAUDE", "CODEX", "GEMINI", "ANTHROPIC", "OPENAI")) and "TEST" not in name:
+        if name.startswith(("MEMORY_", "XDG_", "ANTHROPIC", "OPENAI", *prefixes)) and "TEST" not in name:
             monkeypatch.delenv(name)
 
 

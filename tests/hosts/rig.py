@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from model_stub import URL
+from world import ago
 
 HOSTS = ("claude", "codex", "gemini", "opencode", "copilot", "pi", "qwen")
 PROGRAMS = ("node", "bash", "unshare")
@@ -74,7 +75,7 @@ HEADLESS = {
     "codex": ["exec", "-s", "workspace-write"],
     "gemini": ["-m", "flash", "--approval-mode", "auto_edit", "--allowed-tools", "run_shell_command"],
     "opencode": ["run"],
-    "copilot": ["--trust-folder", "--allow-tool", "shell", "--allow-tool", "write"],
+    "copilot": ["--allow-tool", "shell", "--allow-tool", "write"],
     "pi": ["-p", "--approve"],
     "qwen": ["--approval-mode", "auto-edit", "--allowed-tools", "run_shell_command"],
 }
@@ -84,6 +85,19 @@ def texts_in(value):
     if isinstance(value, dict):
         value = list(value.values())
     return "\n".join(map(texts_in, value)) if isinstance(value, list) else str(value)
+
+
+def keep_out_of_the_start_block(world, *lessons):
+    """Save lessons behind so many newer and stronger ones that only their own moment can bring them up."""
+    others = [
+        {"title": f"Service {n}", "body": f"Service {n} owns port 80{n}.", "confidence": 1} for n in range(10, 30)
+    ]
+    weak = [{"title": lesson["body"], "confidence": 0.5, "created": ago(30), **lesson} for lesson in lessons]
+    world.run("import", "-", stdin="".join(json.dumps(lesson) + "\n" for lesson in weak + others))
+
+
+def first_turn_with(text, run):
+    return next((number for number, turn in enumerate(run.turns) if text in turn), None)
 
 
 @dataclass
@@ -104,6 +118,7 @@ class Rig:
         self.write(".codex/config.toml", CODEX_CONFIG)
         for name, settings in SETTINGS.items():
             self.write(name, json.dumps(settings))
+        self.write(".copilot/config.json", json.dumps({"trustedFolders": [str(world.repo)]}))
         self.write(".gemini/trustedFolders.json", json.dumps({str(world.repo): "TRUST_FOLDER"}))
 
     def write(self, name, text):
@@ -167,7 +182,7 @@ class Rig:
         """A headless session, in which the model answers as the script says."""
         return self.run([host, *HEADLESS[host], *options], prompt=prompt, script=script, **details)
 
-    def run(self, argv, prompt="", script=(), pass_script=(), dialogue=(), cwd=None):
+    def run(self, argv, prompt="", script=(), pass_script=(), dialogue=(), cwd=None, status=0):
         """Run a program to its end, and the memory's worker to its own.
 
         With a `dialogue` it runs on a terminal: each row is a text to wait for, and a line to enter.
@@ -183,11 +198,11 @@ class Rig:
             text=True,
         ) as inside:
             print(json.dumps(job, default=str), file=inside.stdin, flush=True)
-            status, output = json.loads(inside.stdout.readline())
+            ended, output = json.loads(inside.stdout.readline())
             self.world.settle()
             inside.stdin.close()
             turns, passes = json.loads(inside.stdout.read())
-        assert status == 0, output[-5000:]
+        assert status in (None, ended), output[-5000:]
         errors = self.world.store / "errors.log"
         assert not errors.exists(), errors.read_text()
         return Run(output, list(map(texts_in, turns)), list(map(texts_in, passes)))

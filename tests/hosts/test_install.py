@@ -12,13 +12,14 @@ from world import ROOT, copy_pack
 pytestmark = pytest.mark.hosts
 every_host = pytest.mark.parametrize("host", HOSTS)
 
+BELOW = ("codex", "opencode", "copilot")  # which run a repository's hooks from a subfolder too
 RULE = "Always write commit messages in the imperative mood."
 
 
 def times_listed(pack, request):
     """How often a request lists each of the pack's skills, as the set of the counts."""
     names = [path.parent.name for path in pack.glob("skills/*/SKILL.md")]
-    return {len(re.findall(rf"(?m)^- (?:memory:)?{name}(?:: |$)|<name>{name}</name>", request)) for name in names}
+    return {len(re.findall(rf"(?m)^- (?:memory:)?{name}(?:: |$)|<name>\s*{name}\s*</name>", request)) for name in names}
 
 
 def times_fired(rig):
@@ -26,12 +27,12 @@ def times_fired(rig):
     return moments["start"], moments["prompt"], moments["turn"]
 
 
-def vendor_and_clone(world, rig):
+def vendor_and_clone(world, rig, hosts=()):
     """Leave the world as a teammate has it: a fresh clone, with a team lesson, and nothing of ours in the home."""
     author = world.new_repo("author")
     lesson = world.json("remember", RULE, "--kind", "preference", cwd=author)
     world.run("share", lesson["id"], cwd=author)
-    world.run("install", "--project", "--yes", cwd=author)
+    world.run("install", "--project", "--yes", *(f"--host={host}" for host in hosts), cwd=author)
     world.commit({"api/app.py": ""}, cwd=author)
     world.git("pull", "-q", author)
     shutil.rmtree(author)
@@ -50,7 +51,7 @@ def test_a_personal_install_lists_the_skills_and_fires_the_hooks(world, rig, hos
     assert next(row for row in world.json("doctor", status=None)["checks"] if row["check"] == host)["ok"]
 
 
-@pytest.mark.parametrize(("host", "folder"), [("claude", "."), ("codex", "."), ("codex", "api"), ("gemini", ".")])
+@pytest.mark.parametrize(("host", "folder"), [*((host, ".") for host in HOSTS), *((host, "api") for host in BELOW)])
 def test_a_vendored_pack_works_in_a_fresh_clone(world, rig, host, folder):
     vendor_and_clone(world, rig)
     if host == "codex":
@@ -62,10 +63,11 @@ def test_a_vendored_pack_works_in_a_fresh_clone(world, rig, host, folder):
     assert times_fired(rig) == (1, 1, 1)
     assert run.passes == []
     assert world.files_holding("Good morning") == []
-    assert world.git("status", "--porcelain") == ""
+    stamped = "M .qwen/settings.json" if host == "qwen" else ""  # with the version of its format
+    assert world.git("status", "--porcelain") == stamped
 
 
-@pytest.mark.parametrize("host", ["claude", "gemini"])
+@pytest.mark.parametrize("host", ["claude", "gemini", "qwen"])
 def test_in_a_subfolder_whose_host_skips_vendored_hooks_the_agent_is_told_how_to_recall(world, rig, host):
     vendor_and_clone(world, rig)
     command = ".agents/memory/bin/memory"
@@ -87,6 +89,18 @@ def test_nothing_fires_twice_with_a_personal_and_a_vendored_install(world, rig, 
     assert run.turns[0].count(RULE) == 1
     assert times_fired(rig) == (1, 1, 1)
     assert times_listed(world.pack, run.turns[0]) == {2 if host == "codex" else 1}, "Codex lists each copy's name"
+
+
+def test_copilot_is_served_as_itself_by_the_hooks_that_were_vendored_for_claude(world, rig):
+    vendor_and_clone(world, rig, ["claude"])
+    world.execute([world.repo / ".agents/memory/bin/memory", "on"])
+    world.run("config", "distill.enabled", "false")
+
+    run = rig.session("copilot", "Never round an invoice before tax.")
+
+    assert run.turns[0].count(RULE) == 1
+    assert {row["host"] for row in rig.ledger("hook")} == {"copilot"}
+    assert "before tax" in world.run("recall").stdout
 
 
 def test_codex_runs_no_hook_until_trusted_and_keeps_its_trust_across_an_upgrade(world, rig):

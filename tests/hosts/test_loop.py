@@ -3,28 +3,33 @@
 import json
 
 import pytest
-from rig import CODEX_READY, HOSTS
-from world import ago, user
+from rig import CODEX_READY, HOSTS, first_turn_with, keep_out_of_the_start_block
+from world import user
 
 pytestmark = pytest.mark.hosts
 every_host = pytest.mark.parametrize("host", HOSTS)
 
 RULE = "Always write commit messages in the imperative mood."
 LINKER_ERROR = "ld: error: undefined reference to osd_init"
+RESUMING = {**{host: ["--continue"] for host in HOSTS}, "gemini": ["-r", "latest"]}
+READY = {"codex": CODEX_READY, "opencode": "Ask anything", "pi": "stub-model", "qwen": "Type your message"}
+ON_A_TERMINAL = {
+    "codex": ["codex", "--no-daemon"],
+    "opencode": ["opencode"],
+    "pi": ["pi"],
+    "qwen": ["qwen", "--allowed-tools", "run_shell_command"],
+}
 MAKE = f"import sys\nif 'OSD=sdl' not in sys.argv:\n    sys.exit({LINKER_ERROR!r})"
 
 
-def keep_out_of_the_start_block(world, *lessons):
-    """Save lessons behind so many newer and stronger ones that only their own moment can bring them up."""
-    others = [
-        {"title": f"Service {n}", "body": f"Service {n} owns port 80{n}.", "confidence": 1} for n in range(10, 30)
-    ]
-    weak = [{"title": lesson["body"], "confidence": 0.5, "created": ago(30), **lesson} for lesson in lessons]
-    world.run("import", "-", stdin="".join(json.dumps(lesson) + "\n" for lesson in weak + others))
-
-
-def first_turn_with(text, run):
-    return next((number for number, turn in enumerate(run.turns) if text in turn), None)
+def passes_after(rig, host, prompt, lessons):
+    """Headless, Qwen Code tells of no session's end. Copilot hides the stub's address from hooks, so none may ask."""
+    answers = [{"answer": {"lessons": lessons}}]
+    run = rig.session(host, prompt, pass_script=answers)
+    if host in ("qwen", "copilot"):
+        assert run.passes == []
+        run = rig.run([*rig.world.memory, "distill"], pass_script=answers)
+    return run.passes
 
 
 @pytest.mark.parametrize(("first", "second"), [*zip(HOSTS, HOSTS), ("claude", "codex")])
@@ -97,20 +102,20 @@ def test_a_notice_is_shown_to_the_person_and_is_in_no_request_to_the_model(world
     rig.write(".agent-memory/notices/capture.json", json.dumps({"message": "A transcript could not be read."}))
     script = [{"shell": "deploy now"}]
 
-    if host == "codex":  # which shows none when headless
-        dialogue = [[CODEX_READY, RULE], ["Learned…imperative", "Thank you."], ["Thank you…Done", "/quit"]]
-        run = rig.run(["codex", "--no-daemon"], script=script, dialogue=dialogue)
+    if host in READY:  # which show none when headless
+        thanks = [["(memory forget", "Thank you."], ["Second answer", "/exit" if host == "opencode" else "/quit"]]
+        script += [{"text": "First answer"}, {"text": "Second answer"}]
+        run = rig.run(ON_A_TERMINAL[host], script=script, dialogue=[[READY[host], RULE], *thanks])
         turns = run.turns
     else:
         visible = ["--output-format", "stream-json", "--verbose"] if host == "claude" else []
         run = rig.session(host, RULE, *script, options=visible)
-        again = ["--continue"] if host == "claude" else ["-r", "latest"]
-        turns = run.turns + rig.session(host, "Thank you.", options=again).turns
+        turns = run.turns + rig.session(host, "Thank you.", options=RESUMING[host]).turns
 
     learned = world.json("list", "--kind", "preference")[0]["id"][7:15]
     assert "Thank you." in turns[-1] and RULE in turns[-1] and "staging first" in turns[-1]
-    for notice in ("could not be read", f"Recalled {known}", f"Learned {learned}"):
-        assert notice in run.output
+    for notice in ("could not be read", f"Recalled {known}", f"forget {learned}"):
+        assert notice.replace(" ", "") in "".join(run.output.split())
         assert notice not in "".join(turns)
 
 
@@ -127,31 +132,36 @@ def test_the_model_pass_runs_through_the_host_and_leaves_no_trace_in_it(world, r
     lesson.update(dict.fromkeys(("keywords", "files", "commands", "supersedes", "also"), ()))
     said = f"I found that {quote}, see @notes.txt and @{world.home}/notes.txt and $memory for more."
 
-    run = rig.session(host, said, pass_script=[{"answer": {"lessons": [lesson]}}])
+    (request,) = passes_after(rig, host, said, [lesson])
 
-    (request,) = run.passes
     assert quote in request
     assert [saved["body"] for saved in world.json("list")] == [lesson["body"]]
     assert "canary" not in request
     assert "Leave to the user" not in request, "a skill was loaded"
     assert log.read_text().count("\n") == 1, "the model pass fired a hook"
-    assert world.files_holding(quote, world.home / f".{host}"), "the session itself is in the host's history"
-    assert world.files_holding("memory.py model pass", world.home / f".{host}") == []
+    kept = world.home / (".local/share/opencode" if host == "opencode" else f".{host}")
+    assert world.files_holding(quote, kept), "the session itself is in the host's history"
+    traces = world.files_holding("memory.py model pass", kept)
+    assert [path for path in traces if not path.name.startswith("session-store.db")] == []  # Copilot's own index
 
 
 @every_host
 @pytest.mark.parametrize("plain", [False, True], ids=["usual", "after a rejected option"])
 def test_the_model_of_the_pass_can_run_no_command_and_starts_no_server(world, rig, host, plain):
     log = rig.add_foreign_server(host)
+    if plain and host not in ("claude", "codex", "gemini"):
+        pytest.skip("it has one call, or the other is for OpenCode 2")
     rig.write(f".agent-memory/model/{host}.json", json.dumps({"plain": plain}))
     rig.write("notes.txt", "canary in the home")
     transcript = world.transcript(user("Why do the totals differ?"))
     world.env["MEMORY_DISTILL_HOST"] = host
 
-    run = rig.run([*world.memory, "distill", transcript], pass_script=[{"shell": f"cat {world.home}/notes.txt"}])
+    steps = [{"shell": f"cat {world.home}/notes.txt | tee {world.root}/ran"}]
+    run = rig.run([*world.memory, "distill", transcript], pass_script=steps, status=None)
 
-    assert "notes.txt" in run.passes[1]
-    assert "canary" not in run.passes[1]
+    assert "totals" in run.passes[0]
+    assert "canary" not in "".join(run.passes)
+    assert not (world.root / "ran").exists()
     assert not log.exists()
 
 
@@ -182,6 +192,17 @@ def test_claude_gets_the_start_block_again_after_compaction_and_not_on_resume(wo
 
     assert [row["source"] for row in rig.ledger("session")].count("compact") == 1
     assert resumed.turns[0].count(RULE) == compacted.turns[0].count(RULE) == 1
+
+
+@pytest.mark.parametrize("host", ["opencode", "copilot", "pi", "qwen"])
+def test_a_resumed_session_has_the_start_block_once(world, rig, host):
+    world.run("remember", RULE, "--kind", "preference")
+    rig.install(host)
+    rig.session(host, "Good morning.")
+
+    (resumed,) = rig.session(host, "Go on.", options=RESUMING[host]).turns
+
+    assert "Good morning." in resumed and resumed.count(RULE) == 1
 
 
 def test_gemini_gets_the_start_block_again_after_clear(world, rig):
@@ -227,8 +248,9 @@ def test_a_habit_spread_over_three_sessions_is_in_the_fourth_ones_request(world,
     )
 
     for prompt in said:
-        assert habit["body"] not in rig.session(host, prompt, pass_script=[{"answer": {"lessons": []}}]).turns[0]
-    (digest,) = rig.session(host, last, pass_script=[{"answer": {"lessons": [habit]}}]).passes
+        passes_after(rig, host, prompt, [])
+    assert habit["body"] not in world.run("recall").stdout
+    (digest,) = passes_after(rig, host, last, [habit])
     fourth = rig.session(host, "Good morning.", pass_script=[{"answer": {"lessons": []}}])
 
     assert all(text in digest for text in [*said, last])

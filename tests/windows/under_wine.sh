@@ -1,0 +1,10 @@
+#!/bin/sh
+# under_wine.sh PYTHON.EXE ARGUMENT...: Windows' Python in a new Wine prefix, with an environment built from nothing.
+scratch=$(mktemp -d)
+in_prefix() {
+    env -i HOME="$scratch" WINEPREFIX="$scratch/prefix" PATH=/usr/bin:/bin LANG=C.UTF-8 WINEDEBUG=-all \
+        WINEDLLOVERRIDES='mscoree,mshtml=;ucrtbase=n,b' "$@"
+}
+trap 'in_prefix wineserver --kill --wait; rm -rf "$scratch"' EXIT
+{ in_prefix wine "$@" </dev/null 2>&1; echo $? >"$scratch/status"; } | cat  # Wine's Python needs pipes for streams
+exit "$(cat "$scratch/status")"
