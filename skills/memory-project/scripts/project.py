@@ -5,16 +5,20 @@ from __future__ import annotations
 import argparse
 import re
 import sys
+from collections.abc import Sequence
 from dataclasses import asdict
+from typing import Any
 
 from memory_project import check, decisions, history, init, write
+from memory_project.desk import Change, Desk
+from memory_project.drafting import Drafting, agrees, listing
 from memory_project.limits import CARD
 from memory_project.pack import MAX_TEXT_BYTES, Pack, Saved, version_of
 from memory_project.text import ACTOR, find_section, sections
 from memory_project.write import checked_title, section_body
 
 import memory
-from memory import PROJECT_PACK, Report, Verbs, flag, option
+from memory import PROJECT_PACK, YES, Report, Verbs, flag, option
 
 SHORT_NAMES = {"card": CARD, "diagrams": "diagrams/README.md"}
 
@@ -40,6 +44,8 @@ TEXT = option("--text", "the Markdown; without this it is read from --input")
 INPUT = option("--input", "a file of Markdown; `-`, the default, reads stdin", default="-", metavar="FILE")
 TITLE = option("title", "one line, in the words that someone would search for")
 BY = option("--actor", "who writes; a person at a terminal is `human`", metavar="HOST/MODEL")
+DRY_RUN = flag("--dry-run", "say what would happen, and change nothing")
+DRY_CLOSING = "A dry run: nothing was changed."
 verbs = Verbs("project", str(__doc__))
 
 
@@ -84,21 +90,75 @@ def shown(name: str, version: str, text: str, status: int = 0) -> Report:
     return Report({"file": name, "version": version, "text": text}, f"version: {version}\n\n{text.strip()}", status)
 
 
+def file_rows(pack: Pack, steps: Sequence[init.Step], changes: Sequence[Change]) -> list[dict[str, Any]]:
+    """Each file that `init` creates or adds to, with its drafts if it gets any."""
+    actions = {step.path.relative_to(pack.root).as_posix(): step.action for step in steps}
+    rows: dict[str, dict[str, Any]] = {file: {"action": action, "file": file} for file, action in actions.items()}
+    for change in changes:
+        file, action = f"{PROJECT_PACK}/{change.file}", "create" if change.file.startswith("decisions/") else "merge"
+        rows.setdefault(file, {"action": action, "file": file}).setdefault("drafts", []).append(asdict(change))
+    return list(rows.values())
+
+
+def file_line(row: dict[str, Any]) -> str:
+    count = f" ({memory.plural(len(row['drafts']), 'draft')})" if "drafts" in row else ""
+    return f"{row['action']:<6} {row['file']}{count}"
+
+
 @verbs.add(
     "init",
     option("--host", "point this host to AGENTS.md in any case", action="append", choices=[*init.POINTER_FILES]),
-    flag("--dry-run", "say what would happen, and change nothing"),
+    DRY_RUN,
+    flag("--empty", "headings only, with no drafts"),
+    YES,
 )
 def _init(args: argparse.Namespace) -> Report:
-    """Create what is missing of docs/ai/, and add one section to AGENTS.md. Nothing is overwritten."""
+    """Create what is missing of docs/ai/, draft it from the repository and from memory, and add one section to
+    AGENTS.md. What comes from memory is shown first, and needs the person's yes. Nothing is overwritten."""
     pack = Pack(memory.find_project().root)
-    steps = init.init(pack, args.host or (), args.dry_run)
-    if not steps:
+    steps = init.init(pack, args.host or (), dry_run=True)
+    changes, remarks = [], []
+    if not args.empty:
+        with_memory = args.yes or memory.has_person()
+        drafting = Drafting(pack, Desk.fill, with_memory)
+        drafting.ask_about_memory(args.yes or args.dry_run)
+        desk = drafting.planned()
+        changes, remarks = desk.changes, list(drafting.remarks(desk))
+        if not with_memory:
+            remarks.append("Nothing was drafted from memory, which needs the person's yes: `memory project refresh`.")
+    if not args.dry_run:
+        steps = init.init(pack, args.host or (), dry_run=False)
+        if changes:
+            drafting.write(changes)
+    rows = file_rows(pack, steps, changes)
+    if not rows:
         return Report([], "The pack is complete; nothing was changed.")
-    rows = [{"action": step.action, "file": step.path.relative_to(pack.root).as_posix()} for step in steps]
-    lines = [f"{row['action']:<6} {row['file']}" for row in rows]
-    closing = "A dry run: nothing was changed." if args.dry_run else "Next, ask your agent to fill the project pack."
-    return Report(rows, "\n".join([*lines, closing]))
+    closing = "Next, correct or delete the drafts, and ask your agent to fill in the rest."
+    closing = closing if changes else "Next, ask your agent to fill the project pack."
+    return Report(rows, "\n".join([*map(file_line, rows), *remarks, DRY_CLOSING if args.dry_run else closing]))
+
+
+@verbs.add("refresh", DRY_RUN, YES)
+def _refresh(args: argparse.Namespace) -> Report:
+    """Propose drafts for what has changed in the repository and in memory, and write them with the person's yes.
+    Text that anybody has written or edited stays, and a deleted draft does not come back."""
+    drafting = Drafting(the_pack(), Desk.refresh, with_memory=True)
+    desk = drafting.planned()
+    proposal = "\n".join(listing(desk.changes)).strip()
+    is_written = False
+    if not desk.changes:
+        text = "There is nothing new to draft."
+    elif args.dry_run:
+        text = f"{proposal}\n\n{DRY_CLOSING}"
+    elif not args.yes and not memory.has_person():
+        text = f"{proposal}\n\nNothing was changed: the person can run this in a terminal, or with --yes."
+    else:
+        memory.say(f"{proposal}\n")
+        if is_written := agrees("Make these changes, in files that others will read?", args.yes):
+            drafting.write(desk.changes)
+        text = f"Made {memory.plural(len(desk.changes), 'change')}." if is_written else "Nothing was changed."
+    data = {"written": is_written, "changes": list(map(asdict, desk.changes)), "left_out": desk.left_out}
+    return Report(data, "\n".join([text, *drafting.remarks(desk)]))
 
 
 @verbs.add("read", FILE, SECTION)
@@ -157,6 +217,13 @@ def _decide(args: argparse.Namespace) -> Report:
         supersedes=args.supersedes,
     )
     return written(decisions.decide(pack, decision, actor))
+
+
+@verbs.add("accept", option("number", "the decision's number", type=decision_number), BY)
+def _accept(args: argparse.Namespace) -> Report:
+    """Accept a decision that was drafted as proposed."""
+    name = decisions.accept(the_pack(), args.number, actor_of(args))
+    return Report({"file": name}, f"Accepted {PROJECT_PACK}/{name}.")
 
 
 @verbs.add("deprecate", option("number", "the decision's number", type=decision_number), BY)

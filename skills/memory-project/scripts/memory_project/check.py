@@ -16,7 +16,7 @@ from memory_project.text import is_signed, secret_line, sections
 
 HOT_TOTAL_BYTES = 21_000  # about 7,000 tokens, for all that every session reads
 SNIFFED_BYTES = 4096  # a picture or an archive shows a NUL byte well before this
-HOUSEKEEPING = r"\.(?:gitignore|gitkeep|gitattributes|handoff\.lock|DS_Store|.+\.tmp)"
+HOUSEKEEPING = r"\.(?:gitignore|gitkeep|gitattributes|drafts|handoff\.lock|DS_Store|.+\.tmp)"
 UNSIGNED = "must end with the line `— by HOST/MODEL · YYYY-MM-DD`"
 
 

@@ -53,7 +53,7 @@ def decide(pack: Pack, decision: Decision, actor: str) -> Saved:
         number = _number_for(pack, decision)
         saved = pack.save(file_name(number), signed(decision.text(number), actor))
         if older:
-            _set_status(pack, older, f"superseded by {label(number)}", actor)
+            _set_status(pack, older, pack.read(older), f"superseded by {label(number)}", actor)
         return saved
 
 
@@ -61,17 +61,28 @@ def deprecate(pack: Pack, number: int, actor: str) -> str:
     """Returns the decision's file."""
     with pack.locked():
         name = _current_file(pack, number)
-        _set_status(pack, name, "deprecated", actor)
+        _set_status(pack, name, pack.read(name), "deprecated", actor)
         return name
 
 
-def _files(pack: Pack) -> dict[int, str]:
+def accept(pack: Pack, number: int, actor: str) -> str:
+    """Returns the decision's file. Its source stays, and is no longer called a draft."""
+    with pack.locked():
+        name = _current_file(pack, number)
+        text = pack.read(name)
+        if not re.search(r"(?im)^\W{0,4}status\W{1,9}proposed", text):
+            raise memory.Refusal(f"{label(number)} is not a proposed decision, so there is nothing to accept")
+        _set_status(pack, name, text.replace("\n(draft: ", "\n(source: ", 1), "accepted", actor)
+        return name
+
+
+def files(pack: Pack) -> dict[int, str]:
     return {int(re.findall(r"\d+", name)[0]): name for name in pack.names() if kind_of(name) == DECISION}
 
 
 def _current_file(pack: Pack, number: int) -> str:
     """The file of a decision whose status may change."""
-    name = _files(pack).get(number)
+    name = files(pack).get(number)
     if not name or pack.tier(name) == "cold":
         raise memory.Refusal(f"there is no current decision {number}; see {memory.PROJECT_PACK}/decisions/")
     refuse_secrets(pack.read(name), name)
@@ -80,20 +91,20 @@ def _current_file(pack: Pack, number: int) -> str:
 
 def _number_for(pack: Pack, decision: Decision) -> int:
     """The next free number, unless a killed run wrote this decision and did not get to mark the older one."""
-    files = _files(pack)
-    for number, name in files.items():
+    known = files(pack)
+    for number, name in known.items():
         text = pack.read(name)
         is_namesake = text.startswith(decision.heading(number)) and not memory.is_past_decision(text)
         if is_namesake and number != decision.supersedes:
             if decision.supersedes is not None and f"Status: {decision.status}\n" in text:
                 return number
             raise memory.Refusal(f"{label(number)} has this title; to replace it, give --supersedes {number}")
-    return max(files, default=0) + 1
+    return max(known, default=0) + 1
 
 
-def _set_status(pack: Pack, name: str, status: str, actor: str) -> None:
-    """The author's line stays. No limit applies, since the file turns cold."""
-    body, signature = split_signature(pack.read(name))
+def _set_status(pack: Pack, name: str, text: str, status: str, actor: str) -> None:
+    """The author's line stays. No limit applies: the file turns cold, or is a draft with room to spare."""
+    body, signature = split_signature(text)
     status = f"{status} ({actor}, {memory.now()[:10]})"
     if find_section(body, "Status"):
         body = with_section(body, "Status", status)

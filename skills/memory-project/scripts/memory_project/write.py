@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 
 import memory
+from memory_project import layout, ledger
+from memory_project.drafts import REPOSITORY
 from memory_project.init import template
 from memory_project.limits import AGENTS, CARD, DECISION, DIAGRAM, GOTCHAS, HANDOFF, kind_of
 from memory_project.pack import Pack, Saved, refuse_secrets, version_of
@@ -77,7 +79,8 @@ def write(pack: Pack, name: str, text: str, actor: str, base: str, section: str 
     state = _work_state(pack) if name == HANDOFF else ""
     with pack.locked():
         before = pack.read(name)
-        if before and base != version_of(before) and (base or _has_content(name, before, section)):
+        is_guarded = base or _has_content(name, _worth_seeing(pack, name, before), section)
+        if before and base != version_of(before) and is_guarded:
             raise Unseen(name, before)
         if section is not None:
             around = split_signature(before)[0] if name == CARD else before
@@ -97,6 +100,12 @@ def _check_writable(pack: Pack, name: str) -> None:
         raise memory.Refusal("a decision is never rewritten; use `project decide --supersedes` or `project deprecate`")
     if not pack.is_bounded(name):
         raise memory.Refusal(f"{name} is no hot or warm file of the pack; to add one, declare it in {AGENTS} first")
+
+
+def _worth_seeing(pack: Pack, name: str, text: str) -> str:
+    """What `init` has drafted from the repository's files stands in those, and is no more to lose than a template."""
+    drafted = {row.written for row in ledger.parsed(pack.read(ledger.LEDGER)).values() if row.origin == REPOSITORY}
+    return layout.without(name, text, lambda piece: ledger.fingerprint(piece) in drafted) if drafted else text
 
 
 def _has_content(name: str, text: str, section: str | None) -> bool:
