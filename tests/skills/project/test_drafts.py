@@ -131,6 +131,7 @@ def test_the_pack_tells_how_to_test_and_open_a_pull_request_and_names_the_trap(w
     ]
     assert "turbo: command not found" in text(worked, "gotchas.md") and "`pnpm install`" in text(worked, "gotchas.md")
     assert "Make the parcel export keep leading zeros" in section(worked, "handoff", "Goal")
+    assert "`src/parcel.ts`" in section(worked, "handoff", "Done")
     assert "parcel export" in section(worked, "handoff", "Key commits") and "else's" not in pack(worked)
     for name in ("project-card.md", "handoff.md", "runbook.md", "gotchas.md"):
         said = [x for x in text(worked, name).split("\n") if x and not x.startswith(("#", "— by", "- updated"))]
@@ -264,13 +265,15 @@ def test_drafts_leave_room_and_push_nothing_into_history(shop):
 
 def test_a_commits_choice_is_proposed_unless_a_later_one_undoes_it(shop):
     shop.commit({}, CHOICE.replace("the queue from Redis to Postgres", "thumbnails to ImageMagick"))
+    shop.commit({}, CHOICE.replace("the queue from Redis to Postgres", "mail from sendmail to Mailgun"))
+    shop.commit({}, "Prepare the release\n\nUse sendmail again.")
     shop.commit({}, CHOICE)
     shop.commit({}, "Remove ImageMagick thumbnails")
     shop.run("project", "init", "--yes")
     record = text(shop, "decisions/ADR-0001.md")
     assert record.startswith("# ADR-0001: Switch the queue from Redis to Postgres\n\nStatus: proposed\n")
     assert f"(draft: commit {shop.git('rev-parse', '--short', 'HEAD~')}" in record and "one transaction" in record
-    assert "ImageMagick" not in pack(shop)
+    assert "ImageMagick" not in pack(shop) and "Mailgun" not in pack(shop)
     shop.run("project", "accept", "1", "--actor", "human")
     assert "Status: accepted (human" in pack(shop) and "(draft: commit" not in pack(shop)
     assert "not a proposed" in shop.run("project", "accept", "1", "--actor", "human", status=2).stderr

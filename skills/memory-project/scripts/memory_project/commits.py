@@ -19,6 +19,8 @@ LABEL = r"^\W*(?:[\w./-]+(?:\([^()]*\))?!?: )?"  # such as `feat(cli): `
 CHOOSING = r"(?i)(?:migrate|switch|move|standardi[sz]e|port)\b.* (?:to|on) |replace .* with |adopt "
 ALTERNATIVE = r"(?i)\b(?:instead of|rather than|in favou?r of|we (?:chose|decided)|trade-?off)\b"
 UPKEEP = r"(?i)^\W*(?:add|fix|test|style|lint|bump|revert|merge|simplify|clean)|\b(?:review|tests?|docs?)\b"
+GIVEN_UP = r"(?i)(?:\bfrom|^replace) `?(.+?)`? (?:to|with) |instead of `?([^`]+)"
+TAKEN_UP = r"(?i)\b(?:us(?:e|es|ing)|back to|restor(?:e|es|ing))\s+`?"
 UNDOING = r"(?i)(?:remove|drop|delete|revert|replace|retire|switch|migrate|move|restore)\b"
 
 
@@ -78,6 +80,9 @@ def _is_choice(commit: Commit) -> bool:
 
 def _may_undo(later: Commit, choice: Commit) -> bool:
     """In doubt it does: a missing record costs less than a false one."""
+    given_up = re.search(GIVEN_UP, choice.title)
+    if given_up and re.search(TAKEN_UP + re.escape(given_up[1] or given_up[2]), f"{later.subject} {later.body}"):
+        return True
     builds_on_it = re.match(CHOOSING, choice.title) and not re.match(UNDOING, later.title)
     if later.title == choice.title or builds_on_it:
         return False

@@ -16,6 +16,7 @@ HOME_PATH = (
     r"|(?<![\w-])-(?:Users|home)-|/mnt/[a-z]/Users/|/var/home/)"
 )
 REST_OF_PATH = r"""(?:[^\s'"`]| (?=[^\s'"`/\\]+[/\\]))*"""  # a folder's name may have a space
+STEERING = r"\x1b\[[\d;]*m|[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 EMAIL = r"(?<![\w.+-])(?!git@)[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){0,5}\.[A-Za-z]{2,20}\b"
 
 
@@ -54,8 +55,7 @@ class Material:
 
 def plain(text: str) -> str:
     """Text on one line that opens no comment and steers no terminal."""
-    printable = "".join(filter(str.isprintable, memory.one_line(text)))
-    return printable.replace("<!--", "&lt;!--")
+    return re.sub(STEERING, "", memory.one_line(text)).replace("<!--", "&lt;!--")
 
 
 def impersonal(text: str, root: str) -> str:

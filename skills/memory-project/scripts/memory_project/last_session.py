@@ -29,7 +29,7 @@ def from_last_session(store: memory.Store, uses: Sequence[Use]) -> Iterator[Draf
     lines = {"Goal": f"The request: “{_quoted(_request(session), root)}”"}
     if passed := _passed(session, uses, root):
         lines["Verification"] = f"Worked in that session: {_listed(passed[:MAX_LISTED])}."
-    if not _opens_every_session(store):
+    if not _is_in_start_block(store, session):
         lines["Done"] = f"Edited {_listed(_edited(session))}."
         if session.closing:
             lines["Done"] += f" The agent's last words, unverified: “{_quoted(session.closing, root)}”"
@@ -63,10 +63,10 @@ def _edited(session: Summary) -> list[str]:
     return [name for name in session.files if not name.startswith(outside) and not os.path.isabs(name)]
 
 
-def _opens_every_session(store: memory.Store) -> bool:
-    """Whether the start block says already where work stopped. It holds the handoff too, and must not say so twice."""
+def _is_in_start_block(store: memory.Store, session: Summary) -> bool:
+    """Whether the start block says how a session ended. It holds the handoff too, and must not say so twice."""
     _, hits = memory.recall(memory.Context(store), "start")
-    return any(hit.type == "progress" for hit in hits)
+    return any(hit.type == "progress" and hit.path in session.paths for hit in hits)
 
 
 def _passed(session: Summary, uses: Sequence[Use], root: str) -> list[str]:
