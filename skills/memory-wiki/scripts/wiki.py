@@ -1,9 +1,10 @@
 """Compile memory into a linked, cited vault for Obsidian, and ask it questions."""
 
-# This file holds the verbs and what they print. The others, each as wiki_NAME.py:
+# This file holds the verbs and what they print. The others are in memory_wiki/:
 #
-#   ingest ─► passages ─► sources ─┐
-#   sessions, and the lessons ─────┴► facts ─► plan ─► render, daily ─► changes ─► merge ─► write, manifest
+#   ingest, pdf ─► passages ─► sources ─┐        phrases ─► subjects, later
+#   commits, sessions, discussions ─────┴► facts ─► plan ◄──────┘
+#   plan ─► render, timeline, daily (each on a sheet) ─► changes ─► merge ─► write, manifest
 #
 #   compile                runs that line, then has `model` add prose, and after an erasure has `erase` reach copies
 #   query, status, link, archive, lint (with fix and compare), export (with okf and graph)      the other verbs
@@ -99,7 +100,7 @@ def _update(args: argparse.Namespace) -> Report:
 
 @verbs.add(
     "ingest",
-    option("paths", "text files, chat exports or folders; by default _raw/ in the vault", nargs="*", metavar="PATH"),
+    option("paths", "documents, chat exports or folders; by default _raw/ in the vault", nargs="*", metavar="PATH"),
     flag("--remove", "take these sources out of the wiki, its archives and its exports"),
     NO_MODEL,
 )

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import count
 
-from memory_wiki.book import Draft, Writing
+import memory
+from memory_wiki.book import Claim, Draft, Writing
 from memory_wiki.daily import render_daily
 from memory_wiki.facts import Knowledge
 from memory_wiki.manifest import read_manifest, updated_manifest, write_manifest
 from memory_wiki.note import Note
 from memory_wiki.plan import Page, Plan, daily_key
-from memory_wiki.render import Sheet, render_answer, render_page
+from memory_wiki.render import render_answer, render_page
+from memory_wiki.sheet import Sheet
 from memory_wiki.text import WIKILINK, split_link
 from memory_wiki.vault import Vault
 from memory_wiki.write import retract, with_edits, write_drafts, write_index
@@ -55,17 +57,18 @@ class Changes:
 
     @cached_property
     def _answers(self) -> dict[str, Writing]:
-        """The filed answers whose facts are in force and whose pages are there, following those that were moved."""
+        """The filed answers whose facts are in force, citing the pages where they are now."""
         ours = {note.name for note in self._ours.values()}
         places = {**self.names, **{name: name for name in self.names.values()}}
         places.update((name, name) for name in self.vault.notes if name not in ours)
-        in_force = {fact.hash for fact in self.known.facts}
+        in_force = {fact.hash: fact for fact in self.known.facts}
         answers = {}
         for key, answer in self.vault.book.answers.items():
-            cited = {name for claim in answer.claims for name in claim.sources}
-            if in_force.issuperset(answer.about) and cited <= places.keys():
-                claims = [replace(claim, sources=[places[name] for name in claim.sources]) for claim in answer.claims]
-                answers[key] = replace(answer, claims=claims)
+            if in_force.keys() >= set(answer.about):
+                homes = [self.names[home.key] for fact in answer.about if (home := self.plan.home(in_force[fact]))]
+                claims = [_following(claim, places, homes) for claim in answer.claims]
+                if all(claim.sources for claim in claims):
+                    answers[key] = replace(answer, claims=claims)
         return answers
 
     def _render(self) -> Iterator[Draft]:
@@ -113,6 +116,12 @@ class Changes:
         write_index(vault, gone=self._obsolete)
         vault.settle_book()
         write_manifest(vault, updated_manifest(manifest, self.plan, self.names, len(vault.pages)))
+
+
+def _following(claim: Claim, places: Mapping[str, str], homes: Sequence[str]) -> Claim:
+    """A claim with the present name of each page that it cites. For one that is gone, the `homes` of its facts stand."""
+    names = [name for source in claim.sources for name in ([places[source]] if source in places else homes)]
+    return replace(claim, sources=list(memory.unique(names)))
 
 
 def _candidates(key: str) -> Iterator[str]:

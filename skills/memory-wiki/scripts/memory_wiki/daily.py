@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import memory
 from memory_wiki.book import Draft
 from memory_wiki.facts import Fact
-from memory_wiki.render import Sheet
 from memory_wiki.sessions import Sitting, local
+from memory_wiki.sheet import Sheet
 from memory_wiki.text import inline, listing
 
 MAX_EDITED = 5  # files that are named; the others are counted

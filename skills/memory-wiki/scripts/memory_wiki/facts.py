@@ -1,23 +1,31 @@
-"""Everything that a page may say, as facts: each is one lesson, commit, passage, progress event or sitting."""
+"""Everything that a page may say, as facts: each is one lesson, commit, passage, discussion, event or sitting."""
 
 from __future__ import annotations
 
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import memory
-from memory_wiki.sessions import MAX_ENTITIES, Sitting, local, read_sittings
+from memory_wiki.commits import COMMITS, commit_source
+from memory_wiki.discussions import Discussion
+from memory_wiki.sessions import Sitting, local, read_journals
 from memory_wiki.sources import Passage, Source, stored_sources
-from memory_wiki.state import forgotten_mark
-from memory_wiki.text import CITATION, capitalised, digest, page_slug
-from memory_wiki.words import entities_in
+from memory_wiki.state import forgotten_mark, read_state
+from memory_wiki.text import CITATION, capitalised, digest, page_slug, sentence, sentences
+from memory_wiki.words import abridged, parts_in
 
-FACT_ID = re.compile(r"(?:lesson|commit|passage|progress|session)-[0-9a-z]{8,}")
+COMMIT_BYTES = 1200  # of a message on a page: what it does and why. Its footnote leads to the whole
+SQUASHED_BYTES = 200  # more for each commit that was squashed into it,
+MAX_COMMIT_BYTES = 2400  # up to this
+FACT_ID = re.compile(r"(?:lesson|commit|passage|progress|session|discussion)-[0-9a-z]{8,}")
+_ERASABLE = ("lesson", "session", "discussion")
 _COMMIT_FRILLS = r"^(?:fix|feat|chore|docs|refactor|perf|test|build|ci|style)(?:\([^()]{0,40}\))?!?: +| \(#\d+\)$"
+_COMMIT_SCOPE = re.compile(r"(?:\w+\(([a-z][a-z -]{1,30})\)!?|([a-z][\w-]{1,30})): ")  # "fix(parser): " or "parser: "
+_KINDS_OF_CHANGE = ("fix", "feat", "chore", "refactor", "perf", "style", "revert", "wip")
 
 
 @dataclass
@@ -32,10 +40,11 @@ class Fact:
     origin: str  # where it came from, in words
     provenance: str = "extracted"
     tags: Sequence[str] = ()
-    entities: Sequence[str] = ()
+    parts: Sequence[str] = ()  # of the project, or its tools
     heading: str = ""
     lesson: memory.Lesson | None = None
     sitting: Sitting | None = None
+    discussion: Discussion | None = None
 
     @cached_property
     def hash(self) -> str:
@@ -45,9 +54,23 @@ class Fact:
     def day(self) -> str:
         return local(self.at)
 
+    @cached_property
+    def brief(self) -> list[str]:
+        """A commit's or a discussion's text as a timeline tells it. A squashed merge has room for each of its parts."""
+        if self.discussion:
+            return self.text.splitlines()
+        room = min(COMMIT_BYTES + SQUASHED_BYTES * self.text.count("\n\n* "), MAX_COMMIT_BYTES)
+        return abridged(memory.unique(map(sentence, sentences(self.text))), room, lead=3)
+
+    @property
+    def is_how_to(self) -> bool:
+        return self.kind == "procedure" or bool(self.lesson and self.lesson.fix)
+
     @property
     def said_in(self) -> list[tuple[str, str]]:
-        """The session and local day of each quote that a lesson rests on."""
+        """The session and local day of each quote that it rests on."""
+        if self.discussion:
+            return [(self.discussion.session, self.day)]
         if not self.lesson:
             return []
         return [(evidence.session, local(evidence.at or self.at)) for evidence in self.lesson.evidence]
@@ -62,7 +85,10 @@ class Knowledge:
     sources: list[Source]
     journals: dict[str, int] = field(default_factory=dict)  # the size of each
     facts: list[Fact] = field(default_factory=list)  # oldest first
-    retired: list[Fact] = field(default_factory=list)  # superseded, archived, expired, or of a project that is off
+    retired: list[Fact] = field(
+        default_factory=list
+    )  # superseded, archived, expired, muted, or of a project that is off
+    prompts: set[str] = field(default_factory=set)  # the key of every one in the journals
 
     @cached_property
     def hashes(self) -> set[str]:
@@ -71,7 +97,7 @@ class Knowledge:
 
     @cached_property
     def ids(self) -> set[str]:
-        ids = set()
+        ids = set(map(_discussion_id, self.prompts))  # a discussion that is cut otherwise now is not erased
         for fact in self.facts + self.retired:
             ids.add(fact.id)
             if fact.lesson:
@@ -96,7 +122,7 @@ class Knowledge:
         return self.projects[project].name if project else "every project"
 
     def cites_erased(self, line: str) -> bool:
-        return any(label.startswith(("lesson", "session")) and label not in self.ids for label in cited_facts(line))
+        return any(label.startswith(_ERASABLE) and label not in self.ids for label in cited_facts(line))
 
 
 def cited_facts(text: str) -> list[str]:
@@ -105,26 +131,71 @@ def cited_facts(text: str) -> list[str]:
 
 def gather(save: bool) -> Knowledge:
     """Read the whole memory, apart from what others have put in a pool. Without `save`, a read-only home will do."""
-    known = Knowledge({project.key: project for project in memory.all_projects()}, forgotten_mark(), stored_sources())
+    projects = {project.key: project for project in memory.all_projects()}
+    known = Knowledge(projects, forgotten_mark(), _sources(projects.values(), save))
     facts: list[Fact] = []
     for source in known.sources:
         key = source.project if source.project in known.projects else ""
         to_fact = _commit_fact if source.type == "commits" else _passage_fact
         facts += [to_fact(passage, source, key) for passage in source.passages]
-    for key, project in known.projects.items():
-        for path, sittings in read_sittings(project, save).items():
-            known.journals[os.path.relpath(path, memory.home())] = os.path.getsize(path)
-            facts += [_sitting_fact(sitting, key, os.path.basename(path)) for sitting in sittings]
+    for project in projects.values():
+        facts += _journal_facts(known, project, save)
     for key, lessons in memory.lessons_by_project(known.projects.values(), memory.STATES).items():
         for fact, in_force in _lesson_facts(lessons, key):
-            if in_force:
-                facts.append(fact)
-            else:
-                known.retired.append(fact)
-    off = {key for key, project in known.projects.items() if project.enabled is False}
-    known.retired += [fact for fact in facts if fact.project in off]
-    known.facts = sorted((fact for fact in facts if fact.project not in off), key=lambda fact: fact.at)
+            (facts if in_force else known.retired).append(fact)
+    is_withdrawn = _withdrawal(known)
+    for fact in sorted(facts, key=lambda fact: fact.at):
+        (known.retired if is_withdrawn(fact) else known.facts).append(fact)
     return known
+
+
+def _sources(projects: Iterable[memory.Project], save: bool) -> list[Source]:
+    """What has been ingested, with each project's commits as far as the core has read them."""
+    sources, left_out = {source.path: source for source in stored_sources()}, read_state().without_commits
+    for project in projects:
+        stored = sources.get(COMMITS + project.key)
+        source = stored if project.key in left_out else commit_source(project, stored)
+        if source and source is not stored:
+            sources[source.path] = source
+            if save:
+                source.save()
+    return [sources[path] for path in sorted(sources)]
+
+
+def _journal_facts(known: Knowledge, project: memory.Project, save: bool) -> list[Fact]:
+    """A fork repeats the discussions of its session. The latest telling of each counts."""
+    sittings, discussions = [], []
+    for path, reading in read_journals(project, save).items():
+        known.journals[os.path.relpath(path, memory.home())] = os.path.getsize(path)
+        known.prompts.update(reading.prompts)
+        source = f"journal/{project.key}/{os.path.basename(path)}"
+        sittings += [_sitting_fact(sitting, project.key, source) for sitting in reading.sittings]
+        discussions += [_discussion_fact(discussion, project.key, source) for discussion in reading.discussions]
+    return [*sittings, *{fact.id: fact for fact in sorted(discussions, key=lambda fact: fact.at)}.values()]
+
+
+def _withdrawal(known: Knowledge) -> Callable[[Fact], bool]:
+    """A test for the facts of a project that is off, those that `forget` has muted, and what taught a retired lesson."""
+    off = {key for key, project in known.projects.items() if project.enabled is False}
+    outdated = {evidence.entry for fact in known.retired if fact.lesson for evidence in fact.lesson.evidence}
+    marks = (path for project in known.projects.values() for path in memory.list_folder(project.folder("muted")))
+    muted = {memory.short_id(os.path.basename(path)) for path in marks}
+
+    def is_withdrawn(fact: Fact) -> bool:
+        if fact.discussion and not outdated.isdisjoint(fact.discussion.entries):
+            return True
+        is_muted = fact.kind in ("commit", "discussion", "plan") and fact.id.partition("-")[2] in muted
+        return is_muted or fact.project in off
+
+    return is_withdrawn
+
+
+def _discussion_id(key: str) -> str:
+    return f"discussion-{key[:8].lower()}"
+
+
+def _as_title(text: str) -> str:
+    return capitalised(text) if text.partition(" ")[0].isalpha() else text
 
 
 def _lesson_id(full: str) -> str:
@@ -176,12 +247,12 @@ def _lesson_fact(lesson: memory.Lesson, project: str, disputed: bool) -> Fact:
         origin=f"{lesson.kind.replace('-', ' ').capitalize()} {origin}",
         provenance="ambiguous" if disputed else provenance,
         tags=memory.unique(map(page_slug, lesson.tags + lesson.keywords)),
-        entities=memory.unique(entities_in(" ".join(lesson.files)) + tools + entities_in(lesson.text))[:MAX_ENTITIES],
+        parts=memory.unique(parts_in(lesson.files) + tools),
         lesson=lesson,
     )
 
 
-def _sitting_fact(sitting: Sitting, project: str, journal: str) -> Fact:
+def _sitting_fact(sitting: Sitting, project: str, source: str) -> Fact:
     if sitting.progress:
         kind, origin = "progress", "Progress event"
         title, text = local(sitting.at, "%Y-%m-%d %H:%M"), sitting.progress
@@ -195,26 +266,40 @@ def _sitting_fact(sitting: Sitting, project: str, journal: str) -> Fact:
         title=title,
         text=text,
         at=sitting.at,
-        source=f"journal/{project}/{journal}",
+        source=source,
         origin=origin,
-        entities=sitting.entities,
+        parts=sitting.parts,
         sitting=sitting,
+    )
+
+
+def _discussion_fact(discussion: Discussion, project: str, source: str) -> Fact:
+    return Fact(
+        id=_discussion_id(discussion.key),
+        kind="plan" if discussion.is_plan else "discussion",
+        project=project,
+        title=_as_title(discussion.title),
+        text=discussion.text,
+        at=discussion.at,
+        source=source,
+        origin=f"Session {discussion.session[:8]}",
+        discussion=discussion,
     )
 
 
 def _commit_fact(passage: Passage, source: Source, project: str) -> Fact:
     subject = re.sub(_COMMIT_FRILLS, "", passage.title)
-    opens_with_a_word = subject.partition(" ")[0].isalpha()
+    scope = _COMMIT_SCOPE.match(passage.title)
     return Fact(
         id=f"commit-{passage.heading[:8]}",
         kind="commit",
         project=project,
-        title=capitalised(subject) if opens_with_a_word else subject,
+        title=_as_title(subject),
         text=passage.text.removeprefix(f"* {subject}\n").strip(),  # a squashed merge repeats its subject
         at=passage.at,
         source=source.path,
         origin="Commit message",
-        entities=entities_in(f"{subject}\n{passage.text}")[:MAX_ENTITIES],
+        parts=[name for name in scope.groups() if name and name not in _KINDS_OF_CHANGE] if scope else [],
     )
 
 
@@ -228,6 +313,5 @@ def _passage_fact(passage: Passage, source: Source, project: str) -> Fact:
         at=passage.at,
         source=source.path,
         origin=source.path,
-        entities=entities_in(passage.text)[:MAX_ENTITIES],
         heading=passage.heading,
     )

@@ -7,17 +7,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import memory
+from memory_wiki.commits import COMMITS, commit_source
 from memory_wiki.files import file_hash, portable
 from memory_wiki.note import is_stamped
 from memory_wiki.passages import File, chat_passages, document_passages
+from memory_wiki.pdf import is_pdf, pdf_text
 from memory_wiki.setup import open_vault
-from memory_wiki.sources import Passage, Source, stored_source, stored_sources
-from memory_wiki.state import locked, update_state
+from memory_wiki.sources import Source, stored_source, stored_sources
+from memory_wiki.state import locked, read_state, update_state
 from memory_wiki.text import listing
 
 CHATS = (".json", ".jsonl")
-TEXTS = (".md", ".markdown", ".txt", ".rst", *CHATS)  # what is taken from a folder
-COMMITS = "git:"  # and a project's key, in place of a path
+TEXTS = (".md", ".markdown", ".txt", ".rst", ".pdf", *CHATS)  # what is taken from a folder
 READMES = ("readme.md", "readme.rst", "readme.txt", "readme")
 MAX_SOURCE_BYTES = 100_000_000  # years of chats, and still little enough to parse in memory
 MAX_FILES = 5000  # more is most likely the wrong folder
@@ -101,12 +102,14 @@ def ingest(files: Sequence[str], project: memory.Project, named: Sequence[str] =
 
 
 def _read_if_changed(path: str, project: memory.Project) -> Source | None:
-    file = File(path, memory.read_text(path, MAX_SOURCE_BYTES), memory.now(os.path.getmtime(path)))
+    if os.path.getsize(path) > MAX_SOURCE_BYTES:
+        raise memory.Refusal(f"{path} is larger than the limit of {MAX_SOURCE_BYTES:,} bytes")
     stored, content_hash = stored_source(portable(path)), file_hash(path)
     if stored and stored.content_hash == content_hash:
         return None
-    opening = file.text[:SNIFFED_CHARS]
-    if opening.startswith("%PDF") or opening.count("\0") + opening.count("\ufffd") > MAX_ILLEGIBLE * len(opening):
+    text = pdf_text(path) if is_pdf(path) else memory.read_text(path, MAX_SOURCE_BYTES)
+    file, opening = File(path, text, memory.now(os.path.getmtime(path))), text[:SNIFFED_CHARS]
+    if opening.count("\0") + opening.count("\ufffd") > MAX_ILLEGIBLE * len(opening):
         raise memory.Refusal(f"{path} is not text; convert it to Markdown or plain text in UTF-8 first")
     if is_stamped(file.text):
         raise memory.Refusal(f"{path} was compiled from the memory, and a copy would outlast `forget`")
@@ -130,7 +133,9 @@ def remove_sources(paths: Sequence[str]) -> list[str]:
     names = [path if path.startswith(COMMITS) else portable(path) for path in paths]
     chosen = [source for source in stored_sources() if any(_is_under(source.path, name) for name in names)]
     if chosen:
-        update_state(forgotten="")  # first, so that the erasure is still owed after a kill
+        projects = [source.project for source in chosen if source.type == "commits"]
+        left_out = sorted({*read_state().without_commits, *projects})
+        update_state(forgotten="", without_commits=left_out)  # first, so that the erasure is still owed after a kill
     for source in chosen:
         source.remove()
     return [source.path for source in chosen]
@@ -142,16 +147,13 @@ def _is_under(path: str, name: str) -> bool:
 
 def sync_commits(project: memory.Project) -> Sync:
     """Add the commits that explain something and are new since the last sync. Those rebased away are dropped."""
-    name = COMMITS + project.key
-    head, stored = memory.git(project.root, "rev-parse", "HEAD").strip(), stored_source(name)
-    since = stored.content_hash if stored else None
-    if not head or head == since:
-        return Sync(since, head or None, commits=0)
-    known = {passage.heading: passage for passage in stored.passages} if stored else {}
+    stored = stored_source(COMMITS + project.key)
+    known = {passage.heading for passage in stored.passages} if stored else set()
+    update_state(without_commits=[key for key in read_state().without_commits if key != project.key])
     memory.capture_commits(project)
-    passages = []
-    for entry, _ in memory.read_journal(project.folder("commits", "log.md")):
-        subject, _, body = entry.text.partition("\n")
-        passages.append(known.get(entry.key) or Passage(subject, entry.key, body.strip(), entry.at))
-    Source(name, "commits", project.key, head, len(passages), memory.now(), passages).save()
-    return Sync(since, head, commits=sum(passage.heading not in known for passage in passages))
+    source = commit_source(project, stored)
+    if source and source is not stored:
+        source.save()
+    added = [passage for passage in source.passages if passage.heading not in known] if source else []
+    head = memory.git(project.root, "rev-parse", "HEAD").strip()
+    return Sync(stored.content_hash if stored else None, head or None, len(added))

@@ -14,7 +14,13 @@ import memory
 from memory_wiki.text import digest
 
 COMPUTED = ("sources", "provenance", "updated")  # fields that follow from the claims, whoever else has set them
-WORDED = ("title", "summary", "question", "tags")  # fields of ours in which `forget --hard` may have blanked a phrase
+WORDED = (
+    "title",
+    "summary",
+    "question",
+    "tags",
+    "covers",
+)  # fields of ours in which `forget --hard` may have blanked a phrase
 DISTINCT = 20  # characters from which a line is no fence, heading or blank that a person may have written as well
 
 Unwanted = Callable[[str], bool]  # says of a line that a person wrote whether it has to go all the same

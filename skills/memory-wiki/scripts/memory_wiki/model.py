@@ -39,7 +39,8 @@ conclusion, and `ambiguous` if the sources are unclear or disagree. Use no name,
 sources lack, and no links or headings. Give at most {MAX_CLAIMS} claims."""
 _PROSE = f"""You write the opening of encyclopedia pages for a programmer's own wiki. For each page give its `id`, a
 `summary` of under {MAX_SUMMARY} characters, and `claims` that read as connected prose: what it is, what holds, and
-why. Be factual and brief, and use only that page's sources. {CLAIM_RULES}"""
+why. The sources come oldest first: where they disagree the later holds, so say what changed. Be factual and brief, and
+use only that page's sources. {CLAIM_RULES}"""
 _PAGES = array(memory.object_schema({"id": TEXT, "summary": TEXT, "claims": CLAIMS}))
 
 
@@ -92,7 +93,9 @@ def _shown(page: Page) -> dict[str, str]:
     limit = min(PROMPT_BYTES // len(page.facts) - FRAMING_BYTES, FACT_BYTES)
     shown = {}
     for fact in page.facts:
-        parts = memory.unique(part for part in (fact.heading, fact.title, fact.text) if part)
+        is_history = fact.kind == "commit" or fact.discussion
+        texts = (fact.day, fact.title, " ".join(fact.brief)) if is_history else (fact.heading, fact.title, fact.text)
+        parts = memory.unique(filter(None, texts))
         shown[fact.id] = memory.clip("\n".join(parts), limit)
     return shown
 

@@ -17,8 +17,8 @@ MAX_TAGS = 5  # tags of a page, as the obsidian-wiki layout has them
 CATEGORIES = {
     "project": "Projects",
     "synthesis": "Synthesis",
-    "concepts": "Concepts",
-    "entities": "Entities",
+    "entities": "Parts and Tools",
+    "concepts": "Topics",
     "skills": "How-tos",
     "references": "References",
     "qa": "Questions",

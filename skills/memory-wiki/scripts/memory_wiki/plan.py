@@ -6,23 +6,22 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from math import ceil
 from typing import NamedTuple
 
 import memory
 from memory_wiki.facts import Fact, Knowledge
+from memory_wiki.later import followers
+from memory_wiki.phrases import Vocabulary
+from memory_wiki.subjects import Topic, topics_of
 from memory_wiki.text import capitalised, page_slug
-from memory_wiki.words import alike
 
-MAX_FACTS = 24  # on one page; more go on a second, which keeps pages readable and prompts bounded
-MAX_MENTIONS = 12  # on the page of a tool or file; the newest are kept
-OWN_PAGE_WORDS = 25  # a fact that fits no topic gets a page to itself from this length on
-ESSAY_WORDS = 75  # a commit message of this length argues, whatever its words
-ENTITY_WEIGHT = 3  # at which a tool or file gets a page; a session about it weighs 1, and any other fact 2
+MAX_FACTS = 48  # on one page; more go on a second, which keeps pages readable and prompts bounded
+MAX_PASSAGES = 24  # and of a document, whose passages are longer
+MAX_MENTIONS = 30  # of what is told elsewhere; the newest are kept
+OWN_PAGE_WORDS = 25  # a lesson that fits no subject gets a page to itself from this length on
 MAX_TITLE_BYTES = 100
-OPENING_CHARS = 1000  # of a fact, which stand for it when pages are compared
-MAX_COMPARED_CHARS = 3000  # a longer page shares rare words with too many others
-SHARED_TERMS = 4  # make two pages related; fewer happen by chance
-MAX_ALIKE = 3  # such links on a page
+MAX_RELATED = 6  # subjects, those with which a page shares most
 EVERYWHERE = "synthesis/all-projects"
 _SHELVES = {
     "preference": "Preferences",
@@ -33,11 +32,9 @@ _SHELVES = {
     "question": "Open questions",
     "commit": "Changes",
     "progress": "Progress",
+    "discussion": "Discussions",
+    "plan": "Discussions",
 }
-_REASON = re.compile(
-    r"(?i)\b(?:because|so that|instead of|rather than|must|never|do not|don't|deliberate\w*|decided|agreed|policy|rule"
-    r"|only|otherwise|not)\b"
-)
 
 
 class Subject(NamedTuple):
@@ -56,6 +53,7 @@ class Page:
     subject: Subject
     facts: list[Fact] = field(default_factory=list)  # told here in full
     mentions: list[Fact] = field(default_factory=list)  # told elsewhere, and pointed to
+    covers: list[str] = field(default_factory=list)  # phrases that tell what is on it
     related: list[str] = field(default_factory=list)
     members: list[Page] = field(default_factory=list)  # of an overview: the pages under it
 
@@ -77,6 +75,11 @@ class Page:
         return self.facts[0] if self.subject.own else None
 
     @property
+    def has_history(self) -> bool:
+        """Whether it has more than a list of lessons to tell."""
+        return bool(self.mentions) or any(fact.kind == "commit" or fact.discussion for fact in self.facts)
+
+    @property
     def hashes(self) -> list[str]:
         return sorted(fact.hash for fact in self.facts)
 
@@ -87,21 +90,6 @@ class Page:
 
 def daily_key(day: str) -> str:
     return f"daily/{day}"
-
-
-def _opening(fact: Fact) -> str:
-    return f"{fact.title} {fact.text[:OPENING_CHARS]}"
-
-
-def _stands_alone(fact: Fact) -> bool:
-    """A lesson of some length does, and a commit message that argues rather than lists."""
-    words = len(fact.text.split())
-    if words < OWN_PAGE_WORDS or fact.kind == "progress":
-        return False
-    if fact.kind != "commit":
-        return True
-    argues = words >= ESSAY_WORDS or bool(_REASON.search(fact.text))
-    return argues and not re.search(r"(?m)^ ?[*-] ", fact.text)
 
 
 def _join(page: Page, other: Page | None) -> None:
@@ -119,21 +107,17 @@ class Plan:
         self.logged: dict[tuple[str, str], list[Fact]] = {}  # the lessons of each, by its session and day
         self._homes: dict[tuple[str, str], Page] = {}  # by project and fact id
         self._parts: dict[Subject, list[Page]] = defaultdict(list)
+        self._later: dict[str, dict[str, Fact]] = {}  # by project, and the id of the earlier fact
+        tagged = (f"{fact.title} {fact.text}" for fact in known.facts if fact.tags)
+        self._capitals = {word for text in tagged for word in re.findall(r"\b[A-Z]{2,4}\b", text)}
 
-        told = [fact for fact in known.facts if fact.kind != "session"]
-        tagged = Counter((fact.project, tag) for fact in told for tag in self.tags(fact))
-        weights = Counter((fact.project, name) for fact in known.facts + told for name in fact.entities)
-        self._topics = {topic for topic, count in tagged.items() if count > 1}
-        self._entities = {entity for entity, weight in weights.items() if weight >= ENTITY_WEIGHT}
-        self._capitals = {word for fact in told if fact.tags for word in re.findall(r"\b[A-Z]{2,4}\b", _opening(fact))}
-
-        for fact in told:
-            self._place(fact)
+        projects = defaultdict(dict[str, Fact])
+        for fact in known.facts:
+            projects[fact.project].setdefault(fact.id, fact)
+        for project, facts in projects.items():
+            self._add_project(project, list(facts.values()))
         self._log_days()
-        self._mention_entities()
-        self._link_mentions()
-        self._synthesise(told)
-        self._link_alike()
+        self._synthesise()
         self._add_overviews()
 
     def tags(self, fact: Fact) -> Sequence[str]:
@@ -143,31 +127,54 @@ class Plan:
         """The page that tells a fact in full. A session has none but its daily log."""
         return self._homes.get((fact.project, fact.id))
 
+    def later(self, fact: Fact) -> Fact | None:
+        """The latest fact that comes back to this one's matter."""
+        return self._later[fact.project].get(fact.id)
+
     def overview(self, project: str) -> str:
         folder = self.known.folders.get(project)
         return f"projects/{folder}/{folder}" if folder else EVERYWHERE
 
-    def _title(self, topic: str) -> str:
-        """A tag as a title. A short word that lessons write in capitals is an abbreviation."""
-        if topic in memory.TOOLS:
-            return topic
-        words = (word.upper() if word.upper() in self._capitals else word for word in topic.split("-"))
+    def _title(self, name: str) -> str:
+        """A tag or a phrase as a title. A short word that lessons write in capitals is an abbreviation."""
+        if name in memory.TOOLS:
+            return name
+        words = (word.upper() if word.upper() in self._capitals else word for word in name.split(" "))
         return capitalised(" ".join(words))
 
-    def _subject(self, fact: Fact) -> Subject:
+    def _add_project(self, project: str, facts: Sequence[Fact]) -> None:
+        history = [fact for fact in facts if fact.kind not in ("document", "chat", "progress")]
+        tags = {fact.id: self.tags(fact) for fact in history if fact.tags and not fact.is_how_to}
+        words = Vocabulary(history)
+        self._later[project] = followers(words.profiles)
+        topics = [
+            (topic, self._add_topic(project, topic)) for topic in topics_of(words, tags, self.known.place(project))
+        ]
+        for fact in facts:
+            if fact.kind != "session" and not self.home(fact):
+                self._place(fact, self._without_subject(fact))
+        for topic, pages in topics:
+            self._mention(pages, topic.mentions)
+        for page in self.pages.values():
+            if page.project == project and any(fact.kind == "commit" or fact.discussion for fact in page.facts):
+                page.covers = words.covered(page.facts, page.subject.title)
+
+    def _add_topic(self, project: str, topic: Topic) -> list[Page]:
+        """A subject's pages, of like lengths."""
+        subject = Subject(project, "entities" if topic.is_part else "concepts", self._title(topic.name))
+        size = ceil(len(topic.facts) / ceil(len(topic.facts) / MAX_FACTS))
+        for fact in topic.facts:
+            self._place(fact, subject, size)
+        return self._parts[subject]
+
+    def _without_subject(self, fact: Fact) -> Subject:
         project = fact.project
         if fact.kind in ("document", "chat"):
             return Subject(project, "references", fact.title, own=f"{fact.source} {fact.title}")
-        if fact.kind == "procedure" or (fact.lesson and fact.lesson.fix):
+        if fact.is_how_to:
             return Subject(project, "skills", fact.title.rstrip("."), own=fact.id)
-        for tag in self.tags(fact):
-            if (project, tag) in self._topics:
-                return Subject(project, "entities" if tag in memory.TOOLS else "concepts", self._title(tag))
-        if _stands_alone(fact):
+        if fact.lesson and len(fact.text.split()) >= OWN_PAGE_WORDS:
             return Subject(project, "concepts", memory.clip(fact.title, MAX_TITLE_BYTES).rstrip("."), own=fact.id)
-        for name in fact.entities:
-            if (project, name) in self._entities:
-                return Subject(project, "entities", name)
         return Subject(project, "concepts", f"{_SHELVES[fact.kind]} in {self.known.place(project)}")
 
     def _add_page(self, subject: Subject) -> Page:
@@ -183,18 +190,26 @@ class Plan:
         parts.append(page)
         return page
 
-    def _first_page(self, subject: Subject) -> Page:
+    def _place(self, fact: Fact, subject: Subject, size: int = MAX_FACTS) -> None:
         parts = self._parts[subject]
-        return parts[0] if parts else self._add_page(subject)
-
-    def _place(self, fact: Fact) -> None:
-        if self.home(fact):
-            return
-        subject = self._subject(fact)
-        parts = self._parts[subject]
-        page = parts[-1] if parts and len(parts[-1].facts) < MAX_FACTS else self._add_page(subject)
+        room = MAX_PASSAGES if subject.category == "references" else size
+        page = parts[-1] if parts and len(parts[-1].facts) < room else self._add_page(subject)
         page.facts.append(fact)
         self._homes[fact.project, fact.id] = page
+
+    def _mention(self, pages: Sequence[Page], facts: Sequence[Fact]) -> None:
+        """Each goes on the page for its time. A session that is quoted there, or taught a retired lesson, does not."""
+        outdated = {session for fact in self.known.retired for session, _ in fact.said_in}
+        for fact in facts:
+            page = next((page for page in pages if fact.at <= page.facts[-1].at), pages[-1])
+            quoted = (session for told in page.facts for session, _ in told.said_in)
+            if not fact.sitting or not (fact.sitting.session in outdated or fact.sitting.session in quoted):
+                page.mentions.append(fact)
+        for page in pages:
+            del page.mentions[:-MAX_MENTIONS]
+            shared = Counter(home.key for fact in page.mentions if (home := self.home(fact)))
+            for key, _ in shared.most_common(MAX_RELATED):
+                _join(page, self.pages[key])
 
     def _log_days(self) -> None:
         for fact in self.known.facts:
@@ -204,71 +219,32 @@ class Plan:
                     self.logged[fact.sitting.session, fact.day] = []
         for fact in self.known.facts:
             for sitting in set(fact.said_in):
-                if sitting in self.logged:
+                if fact.lesson and sitting in self.logged:
                     self.logged[sitting].append(fact)
 
-    def _mention_entities(self) -> None:
-        """A tool or file that keeps coming up gets a page. It quotes no session that taught a retired lesson."""
-        outdated = {session for fact in self.known.retired for session, _ in fact.said_in}
+    def _synthesise(self) -> None:
+        """A tag or a tool on which two projects have lessons gets a page of links. Their words stay on their pages."""
+        topics: dict[str, list[Fact]] = defaultdict(list)
         for fact in self.known.facts:
-            if fact.sitting and fact.sitting.session in outdated:
-                continue
-            home = self.home(fact)
-            for name in fact.entities:
-                if (fact.project, name) in self._entities:
-                    page = self._first_page(Subject(fact.project, "entities", name))
-                    if not home or home.subject.title != name:
-                        page.mentions.append(fact)
-        for page in self.pages.values():
-            sessions_first = sorted(page.mentions, key=lambda fact: fact.kind != "session")
-            page.mentions = sorted(sessions_first[-MAX_MENTIONS:], key=lambda fact: fact.at)
-
-    def _link_mentions(self) -> None:
-        """Link a page to where its mentions are told, and to the other tools and files that they name."""
-        for page in self.pages.values():
-            for fact in page.mentions:
-                _join(page, self.home(fact))
-                for name in fact.entities:
-                    parts = self._parts[Subject(fact.project, "entities", name)]
-                    if parts:
-                        _join(page, parts[0])
-
-    def _synthesise(self, told: Sequence[Fact]) -> None:
-        """A topic or a tool on which two projects have lessons gets a page that sets them side by side."""
-        topics: dict[str, dict[str, list[Fact]]] = defaultdict(lambda: defaultdict(list))
-        for fact in told:
             if fact.lesson:
-                tools = [name for name in fact.entities if name in memory.TOOLS]
-                for topic in memory.unique([*self.tags(fact), *tools]):
-                    topics[topic][fact.project].append(fact)
+                for topic in memory.unique([*self.tags(fact), *(name for name in fact.parts if name in memory.TOOLS)]):
+                    topics[topic].append(fact)
         covered = set()
-        for topic, projects in sorted(topics.items()):
-            share = max(MAX_FACTS // len(projects), 1)
-            facts = [fact for group in projects.values() for fact in group[-share:]][:MAX_FACTS]
-            ids = frozenset(fact.id for fact in facts)
-            if len(projects) > 1 and ids not in covered:
-                covered.add(ids)
-                page = self._first_page(Subject("", "synthesis", f"{self._title(topic)} across projects"))
-                page.facts = facts
-                for fact in facts:
-                    _join(page, self.home(fact))
+        for topic, facts in sorted(topics.items()):
+            homes = {home.key: home for fact in facts if (home := self.home(fact))}
+            if len({fact.project for fact in facts}) > 1 and frozenset(homes) not in covered:
+                covered.add(frozenset(homes))
+                title = self._title(topic if topic in memory.TOOLS else topic.replace("-", " "))
+                page = self._add_page(Subject("", "synthesis", f"{title} across projects"))
+                page.mentions = facts
+                for home in homes.values():
+                    home.related.append(page.key)
 
     def _by_project(self) -> dict[str, list[Page]]:
         groups = defaultdict(list)
         for page in self.pages.values():
             groups[page.project].append(page)
         return groups
-
-    def _link_alike(self) -> None:
-        """Link the pages of a project that share rare words."""
-        for pages in self._by_project().values():
-            texts = {page.key: " ".join(map(_opening, page.facts)) for page in pages}
-            short = {key: text for key, text in texts.items() if len(text) < MAX_COMPARED_CHARS}
-            links = Counter[str]()
-            for first, second in alike(short, SHARED_TERMS):
-                if links[first] < MAX_ALIKE and links[second] < MAX_ALIKE:
-                    links.update([first, second])
-                    _join(self.pages[first], self.pages[second])
 
     def _add_overviews(self) -> None:
         members = self._by_project()

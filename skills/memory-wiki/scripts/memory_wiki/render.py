@@ -13,6 +13,7 @@ from memory_wiki.facts import Fact
 from memory_wiki.files import portable
 from memory_wiki.note import CATEGORIES, MAX_SUMMARY, MAX_TAGS
 from memory_wiki.plan import EVERYWHERE, Page, Plan, daily_key
+from memory_wiki.sheet import Sheet, cited, marked
 from memory_wiki.text import (
     FENCE,
     block,
@@ -24,46 +25,24 @@ from memory_wiki.text import (
     prose_lines,
     provenance_of,
     section,
+    sentence,
 )
+from memory_wiki.timeline import timeline
 from memory_wiki.words import gist
 
 MAX_FACT_BYTES = 20_000  # a longer lesson is cut, and its footnote leads to the whole
-MENTION_BYTES = 240  # enough to decide whether to follow the link
 CLAIMS_PER_PARAGRAPH = 4
 TOPIC_TAGS = 3  # which leaves room for the project and the kind
 MEMBERS_AS_SOURCES = 10  # of an overview that cites nothing itself
 RECENT_DAYS = 7
-_HEADINGS = {"question": "Open Questions", "commit": "History", "progress": "Events"}
-_NOUNS = {"commit": "change", "progress": "progress event", "document": "passage", "chat": "message"}
-
-
-class Sheet:
-    """One draft in the making. It notes each fact of which the text holds a trace, so that an erasure finds it."""
-
-    def __init__(self, key: str, plan: Plan, names: Mapping[str, str]) -> None:
-        self.key = key
-        self.plan = plan
-        self.names = names  # where the page with each key is in the vault
-        self.rests: set[str] = set()
-
-    def link(self, key: str) -> str:
-        """A link shows the page's title, and so rests on the fact that gave the title."""
-        page = self.plan.pages[key]
-        if page.named_after:
-            self.rests.add(page.named_after.hash)
-        return link(self.names[key], page.title)
-
-    def day_link(self, day: str) -> str:
-        return link(self.names[daily_key(day)], day)
-
-    def draft(self, text: str) -> Draft:
-        return Draft(self.key, text.rstrip("\n") + "\n", sorted(self.rests))
+_HEADINGS = {"question": "Open Questions", "progress": "Events"}
+_NOUNS = {"progress": "progress event", "document": "passage", "chat": "message"}
 
 
 def render_page(sheet: Sheet, prose: Writing | None, answers: Mapping[str, Writing]) -> Draft:
     page = sheet.plan.pages[sheet.key]
-    cited = _last_progress(page) if page.is_overview else page.facts + page.mentions
-    sheet.rests.update(fact.hash for fact in cited)
+    sources = _sources(sheet.plan, page)
+    sheet.rests.update(fact.hash for fact in sources)
     lines = [f"# {inline(page.title)}", ""]
     if prose:
         sheet.rests.update(prose.rests)
@@ -79,15 +58,24 @@ def render_page(sheet: Sheet, prose: Writing | None, answers: Mapping[str, Writi
         told = _paragraphs(page.named_after) + _receipt(page.named_after)
         lines += section("As recorded", told) if prose else told
     elif page.category == "synthesis":
-        for project, facts in groupby(page.facts, lambda fact: fact.project):
-            lines += section(f"In {inline(sheet.plan.known.place(project))}", _items(facts))
+        lines += _synthesis(sheet, page)
     else:
         lines += _topic(sheet, page)
     lines += section("Related", bullets(_related(sheet, page)))
-    lines += section("Sources", memory.unique(_footnote(sheet, fact) for fact in cited))
+    lines += section("Sources", memory.unique(_footnote(sheet, fact) for fact in sources))
     body = "\n".join(lines)
     summary = prose.heading if prose and prose.heading else _summary(sheet.plan, page)
-    return sheet.draft(memory.render_front_matter(_fields(sheet, summary, cited, body), body))
+    return sheet.draft(memory.render_front_matter(_fields(sheet, summary, sources, body), body))
+
+
+def _sources(plan: Plan, page: Page) -> list[Fact]:
+    """The facts that a page cites. One that only leads to other pages cites none."""
+    if page.is_overview:
+        return _last_progress(page)
+    if page.category == "synthesis":
+        return []
+    later = (plan.later(fact) for fact in page.facts if page.has_history)
+    return [*page.facts, *page.mentions, *filter(None, later)]
 
 
 def render_answer(sheet: Sheet, answer: Writing) -> Draft:
@@ -97,7 +85,7 @@ def render_answer(sheet: Sheet, answer: Writing) -> Draft:
     if EVERYWHERE in sheet.plan.pages:
         consulted.append(sheet.link(EVERYWHERE))
     claims = [
-        _marked(f"{inline(claim.text)} {' '.join(map(link, claim.sources))}", claim.provenance)
+        marked(f"{inline(claim.text)} {' '.join(map(link, claim.sources))}", claim.provenance)
         for claim in answer.claims
     ]
     lines = [f"# Q: {inline(answer.heading)}", ""]
@@ -109,6 +97,7 @@ def render_answer(sheet: Sheet, answer: Writing) -> Draft:
         "title": f"Q: {answer.heading}",
         "summary": gist(answer.claims[0].text, MAX_SUMMARY),
         "category": "qa",
+        **_projects(sheet, pages),
         "question": answer.heading,
         "tags": ["question"],
         "sources": pages,
@@ -122,21 +111,34 @@ def render_answer(sheet: Sheet, answer: Writing) -> Draft:
 # Front matter
 
 
-def _fields(sheet: Sheet, summary: str, cited: Sequence[Fact], body: str) -> dict[str, object]:
+def _projects(sheet: Sheet, names: Sequence[str]) -> dict[str, object]:
+    """The field that says whose text an answer holds, given the pages and daily logs that it cites."""
+    keys = {page.project for key, page in sheet.plan.pages.items() if sheet.names[key] in names}
+    for day, facts in sheet.plan.days.items():
+        keys.update(fact.project for fact in facts if sheet.names[daily_key(day)] in names)
+    found = sorted(keys - {""})
+    return {"project": found[0] if len(found) == 1 else found} if found else {}
+
+
+def _fields(sheet: Sheet, summary: str, sources: Sequence[Fact], body: str) -> dict[str, object]:
     page = sheet.plan.pages[sheet.key]
     covered = page.covered()
-    members = sorted(sheet.names[member.key] for member in page.members)
+    members = sorted(sheet.names[member.key] for member in page.members or _homes(sheet.plan, page.mentions))
     fields: dict[str, object] = {
         "title": page.title,
         "summary": memory.clip(" ".join(summary.split()), MAX_SUMMARY),
         "category": page.category,
     }
+    if page.project:
+        fields["project"] = page.project
+    if page.covers:
+        fields["covers"] = page.covers
     if page.category == "project":
         fields["source_path"] = portable(sheet.plan.known.projects[page.project].root)
     return {
         **fields,
         "tags": _tags(sheet.plan, page),
-        "sources": list(memory.unique(fact.id for fact in cited)) or members[:MEMBERS_AS_SOURCES],
+        "sources": list(memory.unique(fact.id for fact in sources)) or members[:MEMBERS_AS_SOURCES],
         "provenance": provenance_of(prose_lines(body)),
         "created": min(fact.lesson.created if fact.lesson else fact.at for fact in covered),
         "updated": max(fact.at for fact in covered),
@@ -155,11 +157,8 @@ def _tags(plan: Plan, page: Page) -> list[str]:
 def _summary(plan: Plan, page: Page) -> str:
     if page.named_after:
         return gist(page.named_after.text, MAX_SUMMARY) or page.title
-    newest = sorted(page.facts, key=lambda fact: (fact.lesson is not None, fact.at), reverse=True)
-    titles = [fact.title.rstrip(".") for fact in newest if not fact.sitting]
-    if not titles or (page.category == "entities" and not newest[0].lesson):
-        return _extent(plan, page)
-    return _sentence("; ".join(titles))
+    titles = [fact.title.rstrip(".") for fact in reversed(page.facts) if fact.lesson]
+    return sentence("; ".join(titles)) if titles and not page.covers else _extent(plan, page)
 
 
 def _extent(plan: Plan, page: Page) -> str:
@@ -169,12 +168,9 @@ def _extent(plan: Plan, page: Page) -> str:
     if page.category == "project":
         told = [fact for member in page.members for fact in member.facts if not fact.sitting]
         return f"What is known about {page.title}: {_counted(page.mentions + told)}."
-    counted = _counted(page.facts + page.mentions)
-    if page.category != "entities":
-        return f"Drawn from {counted}."
-    what = "A tool" if page.subject.title in memory.TOOLS else "A file"
-    where = f" in {plan.known.place(page.project)}" if page.project else ""
-    return f"{what}{where}, named in {counted}."
+    if page.category == "synthesis":
+        return f"Where to read {_counted(page.mentions)}."
+    return f"Drawn from {_counted(page.facts + [fact for fact in page.mentions if fact.sitting])}."
 
 
 def _counted(facts: Sequence[Fact]) -> str:
@@ -188,11 +184,23 @@ def _counted(facts: Sequence[Fact]) -> str:
 
 
 def _topic(sheet: Sheet, page: Page) -> list[str]:
-    lines = section("Key Ideas", _items(fact for fact in page.facts if fact.kind not in _HEADINGS))
+    lessons = (fact for fact in page.facts if fact.lesson and fact.kind not in _HEADINGS)
+    lines = section("Key Ideas", _items(lessons))
     for kind, heading in _HEADINGS.items():
         lines += section(heading, _items(fact for fact in page.facts if fact.kind == kind))
-    lines += section("Mentioned In", bullets(_mention(sheet, fact) for fact in page.mentions if not fact.sitting))
-    lines += section("Discussions", bullets(_mention(sheet, fact) for fact in page.mentions if fact.sitting))
+    return lines + section("History", timeline(sheet, page)) if page.has_history else lines
+
+
+def _homes(plan: Plan, facts: Iterable[Fact]) -> list[Page]:
+    return list({home.key: home for fact in facts if (home := plan.home(fact))}.values())
+
+
+def _synthesis(sheet: Sheet, page: Page) -> list[str]:
+    lines = []
+    homes = sorted(_homes(sheet.plan, page.mentions), key=lambda home: home.project)
+    for project, pages in groupby(homes, lambda home: home.project):
+        links = bullets(sheet.link(home.key) for home in pages)
+        lines += section(f"In {inline(sheet.plan.known.place(project))}", links)
     return lines
 
 
@@ -236,21 +244,9 @@ def _related(sheet: Sheet, page: Page) -> list[str]:
 # One fact
 
 
-def _sentence(text: str) -> str:
-    return text if text.endswith(("!", "?", "…")) else text + "."
-
-
-def _marked(text: str, provenance: str) -> str:
-    return text if provenance == "extracted" else f"{text} ^[{provenance}]"
-
-
-def _cited(text: str, fact: Fact) -> str:
-    return _marked(f"{text}[^{fact.id}]", fact.provenance)
-
-
 def _claim(claim: Claim) -> str:
     citations = "".join(f"[^{source}]" for source in claim.sources)
-    return _marked(inline(claim.text) + citations, claim.provenance)
+    return marked(inline(claim.text) + citations, claim.provenance)
 
 
 def _opening_and_rest(fact: Fact) -> tuple[str, list[str]]:
@@ -268,8 +264,8 @@ def _opening_and_rest(fact: Fact) -> tuple[str, list[str]]:
 def _paragraphs(fact: Fact, lead: str = "") -> list[str]:
     opening, rest = _opening_and_rest(fact)
     if lead or opening:
-        return [_cited(f"{lead} {opening}".strip(), fact), *rest, ""]
-    return ["\n".join(rest).strip("\n"), "", _cited("Source:", fact), ""]
+        return [cited(f"{lead} {opening}".strip(), fact), *rest, ""]
+    return ["\n".join(rest).strip("\n"), "", cited("Source:", fact), ""]
 
 
 def _items(facts: Iterable[Fact]) -> list[str]:
@@ -280,12 +276,12 @@ def _item(fact: Fact) -> list[str]:
     """A fact as an item of a list, after its title unless it opens with that."""
     if fact.kind == "progress":
         steps = " · ".join(map(inline, fact.text.split("\n")))
-        return [_cited(f"- **{fact.title}** {steps}", fact)]
+        return [cited(f"- **{fact.title}** {steps}", fact)]
     opening, rest = _opening_and_rest(fact)
     if not " ".join(fact.text.split()).lower().startswith(fact.title.rstrip("….").lower()):
-        title = _sentence(inline(fact.title.rstrip(".:").replace("**", "")))
+        title = sentence(inline(fact.title.rstrip(".:").replace("**", "")))
         opening = f"**{title}** {opening}".strip()
-    lines = [_cited(f"- {opening or 'As recorded:'}", fact)]
+    lines = [cited(f"- {opening or 'As recorded:'}", fact)]
     for line, following in zip(rest, [*rest[1:], ""]):
         if line:
             lines.append(f"  {line}")
@@ -309,16 +305,6 @@ def _receipt(fact: Fact) -> list[str]:
     return lines
 
 
-def _mention(sheet: Sheet, fact: Fact) -> str:
-    home = sheet.plan.home(fact)
-    if home:
-        told = gist(fact.text, MENTION_BYTES) if home.named_after else fact.title
-        return _cited(f"{sheet.link(home.key)}: {inline(told)}", fact)
-    asked, answered = fact.sitting.exchanges[0] if fact.sitting and fact.sitting.exchanges else (fact.title, "")
-    told = f"{inline(asked)} **Agent:** {inline(answered)}" if asked and answered else inline(asked or answered)
-    return _cited(f"{sheet.day_link(fact.day)}: {told}", fact)
-
-
 def _footnote(sheet: Sheet, fact: Fact) -> str:
     logged = [day for session, day in fact.said_in if (session, day) in sheet.plan.logged]
     days = [fact.day] if fact.sitting else memory.unique(logged)
@@ -328,4 +314,6 @@ def _footnote(sheet: Sheet, fact: Fact) -> str:
         return f"{footnote} (`memory why {short_id}`)"
     if fact.kind == "commit":
         return f"{footnote} (`git show {short_id}`)"
+    if fact.discussion:
+        return f"{footnote} (`memory show {short_id}`)"
     return footnote

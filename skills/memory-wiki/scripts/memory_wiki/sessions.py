@@ -13,18 +13,18 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 import memory
+from memory_wiki.discussions import Discussion, discussions_in
 from memory_wiki.files import write_changed
-from memory_wiki.state import VERSION
 from memory_wiki.text import capitalised, sentences
-from memory_wiki.words import entities_in, gist, is_filler
+from memory_wiki.words import gist, is_filler, parts_in
 
+EDITION = 2  # of the cache
 LAST_EXCHANGES = 4  # which say how it ended; the first, which says what was wanted, is kept as well
 ASKED_BYTES = 260  # of an exchange: two or three sentences, so that a day's log can be skimmed
 ANSWERED_BYTES = 360
 MIN_TITLE_CHARS = 30  # a shorter sentence rarely names the subject
 MAX_TITLE_BYTES = 90
-MAX_ENTITIES = 4  # of a fact; more would put it on pages to which it adds nothing
-SUBJECT_MENTIONS = 3  # make a tool or file a subject of the sitting, as one in the opening prompt does
+MAX_PARTS = 2  # of the project, in which a sitting edited most
 _GREETING = re.compile(r"(?i)^(?:hey|hi|hello|okay|ok|so)\b[^,!.]{0,20}[,!] ")
 
 
@@ -46,7 +46,7 @@ class Sitting:
     commands: int = 0
     failed: int = 0
     edited: list[str] = field(default_factory=list)
-    entities: list[str] = field(default_factory=list)
+    parts: list[str] = field(default_factory=list)
     progress: str = ""
 
     @property
@@ -59,6 +59,15 @@ class Sitting:
         opening = next((text for text in self.said if text), "")
         told = next((sentence for sentence in sentences(opening) if len(sentence) > MIN_TITLE_CHARS), opening)
         return memory.clip(capitalised(_GREETING.sub("", told)), MAX_TITLE_BYTES).rstrip(".") or "Work without a prompt"
+
+
+@dataclass
+class Reading:
+    """What the wiki takes from one journal."""
+
+    sittings: list[Sitting] = field(default_factory=list)
+    discussions: list[Discussion] = field(default_factory=list)
+    prompts: list[str] = field(default_factory=list)  # the key of each, by which a discussion may ever have been cited
 
 
 def local(moment: str, form: str = "%Y-%m-%d") -> str:
@@ -80,16 +89,6 @@ def _exchanges(entries: Sequence[memory.Entry]) -> list[Exchange]:
     return [Exchange(gist(asked, ASKED_BYTES), gist(answered, ANSWERED_BYTES)) for asked, answered in found]
 
 
-def _subjects(entries: Sequence[memory.Entry]) -> list[str]:
-    opening = next((entry for entry in entries if entry.role == "person"), None)
-    mentions = Counter[str]()
-    for entry in entries:
-        if entry.role in ("person", "agent"):
-            for name in entities_in(entry.text):
-                mentions[name] += SUBJECT_MENTIONS if entry is opening else 1
-    return [name for name, count in mentions.most_common(MAX_ENTITIES) if count >= SUBJECT_MENTIONS]
-
-
 def _sitting(entries: Sequence[memory.Entry], session: str, host: str) -> Sitting:
     commands = [entry for entry in entries if entry.role == "command" and not memory.is_exploring(entry.text)]
     paths = [path for entry in entries if entry.role == "edit" for path in entry.text.split("\n")]
@@ -104,40 +103,44 @@ def _sitting(entries: Sequence[memory.Entry], session: str, host: str) -> Sittin
         commands=len(commands),
         failed=sum(1 for entry in commands if entry.exit),
         edited=[name for name in memory.unique(names) if name],
-        entities=_subjects(entries),
+        parts=[part for part, _ in Counter(parts_in(paths)).most_common(MAX_PARTS)],
     )
 
 
-def _read(path: str, header: Mapping[str, Any]) -> list[Sitting]:
+def _read(path: str, header: Mapping[str, Any]) -> Reading:
     if header.get("agent"):  # a subagent's work shows in its parent's
-        return []
+        return Reading()
     session, host = str(header.get("session") or ""), str(header.get("host") or "agent")
-    entries = (entry for entry, _ in memory.read_journal(path))
+    entries = [entry for entry, _ in memory.read_journal(path)]
     if host == "progress":
-        return [Sitting(entry.key, entry.at, "", host, progress=entry.text) for entry in entries]
+        return Reading([Sitting(entry.key, entry.at, "", host, progress=entry.text) for entry in entries])
     days = (_sitting(list(group), session, host) for _, group in groupby(entries, lambda entry: local(entry.at)))
-    return [sitting for sitting in days if sitting.exchanges or sitting.edited]
+    return Reading(
+        sittings=[sitting for sitting in days if sitting.exchanges or sitting.edited],
+        discussions=list(discussions_in(path, entries, session)),
+        prompts=[entry.key for entry in entries if entry.role in ("person", "relayed")],
+    )
 
 
-def _from_cache(row: Mapping[str, Any]) -> Sitting:
-    return Sitting(**{**row, "exchanges": [Exchange(*pair) for pair in row["exchanges"]]})
+def _from_cache(saved: Mapping[str, Any]) -> Reading:
+    rows = ({**row, "exchanges": [Exchange(*pair) for pair in row["exchanges"]]} for row in saved["sittings"])
+    discussions = [Discussion(**row) for row in saved["discussions"]]
+    return Reading([Sitting(**row) for row in rows], discussions, saved["prompts"])
 
 
-def read_sittings(project: memory.Project, save: bool) -> dict[str, list[Sitting]]:
-    """The sittings of each journal, by its path. Only a journal that has changed is read again."""
+def read_journals(project: memory.Project, save: bool) -> dict[str, Reading]:
+    """Each journal's reading, by its path. Only a journal that has changed is read again."""
     cache = memory.home("cache", "wiki", f"{project.key}.json")
-    edition = [VERSION, memory.__version__, *time.tzname]
+    edition = [EDITION, memory.__version__, *time.tzname]
     saved = memory.read_state(cache)
     before = saved.get("journals", {}) if saved.get("edition") == edition else {}
-    sittings, journals = {}, {}
+    readings, journals = {}, {}
     for path, header in memory.journals(project):
         name, stamp = os.path.basename(path), memory.stamp(path)
-        if before.get(name, {}).get("stamp") == stamp:
-            sittings[path] = [_from_cache(row) for row in before[name]["sittings"]]
-        else:
-            sittings[path] = _read(path, header)
-        journals[name] = {"stamp": stamp, "sittings": sittings[path]}
+        is_known = before.get(name, {}).get("stamp") == stamp
+        readings[path] = _from_cache(before[name]) if is_known else _read(path, header)
+        journals[name] = {"stamp": stamp, **vars(readings[path])}
     if save and (journals or saved):
         text = json.dumps({"edition": edition, "journals": journals}, default=vars, ensure_ascii=False)
         write_changed(cache, text, durable=False)
-    return sittings
+    return readings

@@ -38,6 +38,7 @@ class State:
     exports: list[str] = field(default_factory=list)  # and every folder that was exported to
     forgotten: str = ""  # the `forgotten_mark` of the last compile; empty while an erasure is owed
     journals: dict[str, int] = field(default_factory=dict)  # the size of each at the last compile
+    without_commits: list[str] = field(default_factory=list)  # the projects whose commits were taken out
     maintained: str = ""  # the local day of the worker's last compile
 
     def erased_since(self) -> bool:

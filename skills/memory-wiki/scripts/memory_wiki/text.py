@@ -225,6 +225,11 @@ def listing(words: Sequence[str]) -> str:
     return f"{', '.join(words[:-1])} and {words[-1]}"
 
 
+def sentence(text: str) -> str:
+    """A title or a list's item, with a full stop unless it has an ending."""
+    return text if text.endswith(tuple(".!?…。！？")) else text.rstrip(",;:") + "."
+
+
 def capitalised(text: str) -> str:
     """Unlike `str.capitalize`, this leaves the other letters as they are."""
     return text[:1].upper() + text[1:]

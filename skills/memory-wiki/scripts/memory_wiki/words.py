@@ -1,10 +1,10 @@
-"""What a text says, as far as rules can tell: its gist, the things that it names, and which other texts are like it."""
+"""What a text says, as far as rules can tell: its gist, its reasons, and which other texts are like it."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import combinations
 
 import memory
@@ -22,13 +22,11 @@ _COURTESY = re.compile(
 )
 _NARRATION = re.compile(r"(?i)my apologies|i apologi[sz]e|(?:now |first,? )?(?:let me|i'll (?:start|begin)) ")
 _LABELLED_LINK = re.compile(r"\[([^\[\]\n]{1,200})\]\([^()\n]{1,400}\)")
-_SOURCE_FILE = re.compile(
-    r"(?<![\w.-])[A-Za-z_][\w.-]{0,60}\."
-    r"(?:py|[jt]sx?|go|rs|rb|java|kt|swift|php|cs|cpp|sql|sh|toml|ya?ml|ini|tf)(?![\w(-])"
+_REASON = re.compile(
+    r"(?i)\b(?:because|since|cause[ds]?|due to|why|reason|so|otherwise|instead|rather than|previously|used to|no longer"
+    r"|avoid\w*|prevent\w*|enabl\w+|allow\w*|without|deliberate\w*|intentional\w*|decided|must|never|cannot|\w+n't)\b"
 )
-_NOT_FILES = re.compile(r"(?:Node|Next|Vue|React|Nuxt|Express|Three|D3)\.js|__init__\.py")
-_ALSO_WORDS = frozenset("black brew bun bundle composer go helm jest just make mocha node poetry rake yarn".split())
-_UNREMARKABLE = frozenset(["git", "python", "python3"])
+_FOLDERS_OF_ANY_PROJECT = frozenset("src lib app apps pkg packages internal cmd main java tmp test tests".split())
 
 
 def is_filler(sentence: str) -> bool:
@@ -53,13 +51,24 @@ def gist(text: str, limit: int) -> str:
     return memory.clip(told, limit)
 
 
-def entities_in(text: str) -> list[str]:
-    """The source files and tools that a text names. A tool whose name is also a word counts only as code."""
-    text = re.sub(r"://\S*", " ", text[:READ_CHARS])
-    words = set(re.findall(r"(?<![\w./-])[a-z][a-z0-9-]{1,20}(?![\w/-])", text.lower())) - _ALSO_WORDS
-    words.update(re.findall(r"`([a-z0-9-]{2,20}) ", text))
-    files = (name for name in _SOURCE_FILE.findall(text) if not _NOT_FILES.fullmatch(name))
-    return [*memory.unique(files), *sorted((words & memory.TOOLS) - _UNREMARKABLE)]
+def abridged(said: Sequence[str], limit: int, lead: int) -> list[str]:
+    """The sentences that fit in `limit` bytes, in their order. The first `lead` and the reasons have precedence."""
+    kept = set()
+    for number in sorted(range(len(said)), key=lambda number: number >= lead and not _REASON.search(said[number])):
+        size = len(said[number].encode())
+        if size <= limit:
+            kept.add(number)
+            limit -= size
+    return [said[number] for number in sorted(kept)]
+
+
+def parts_in(paths: Iterable[str]) -> list[str]:
+    """The part of the project that each of its files is in: the innermost folder with a name of its own."""
+    parts = []
+    for path in paths:
+        folders = [] if re.match(r"[/~.]|\w:", path) else path.replace("\\", "/").split("/")[:-1]
+        parts += [name for name in folders if name[:1].isalpha() and name not in _FOLDERS_OF_ANY_PROJECT][-1:]
+    return parts
 
 
 def key_terms(text: str) -> set[str]:

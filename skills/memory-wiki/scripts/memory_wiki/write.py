@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
 import memory
 from memory_wiki.book import Draft, Revision
 from memory_wiki.merge import Unwanted, line_hashes, merge
 from memory_wiki.note import CATEGORIES, MAX_SUMMARY, MAX_TAGS, Note
-from memory_wiki.text import WIKILINK, digest, inline, link, page_slug, section, split_link
+from memory_wiki.text import WIKILINK, digest, inline, link, page_slug, split_link
 from memory_wiki.vault import Vault
 
 
@@ -55,18 +56,28 @@ def index_line(page: Note) -> str:
     line = f"- {link(page.name, page.title)}"
     if page.summary:
         line += f" — {inline(memory.clip(page.summary, 2 * MAX_SUMMARY))}"
+    if covers := page.values("covers"):
+        line += f" Covers {inline(memory.clip(', '.join(covers), 3 * MAX_SUMMARY))}."
     if page.tags:
         line += f" ( {' '.join(f'#{page_slug(tag)}' for tag in page.tags[:MAX_TAGS])})"
     return line
 
 
 def _render_index(pages: Iterable[Note], has_title: bool) -> str:
-    groups: dict[str, list[str]] = {category: [] for category in CATEGORIES}
-    for page in sorted(pages, key=lambda page: (page.project, page.title.lower(), page.name)):
-        groups.setdefault(page.category, []).append(index_line(page))
+    """A map: each project with its parts, topics, how-tos and references, and then what belongs to no project."""
+    groups: dict[str, dict[str, list[Note]]] = defaultdict(lambda: {category: [] for category in CATEGORIES})
+    for page in sorted(pages, key=lambda page: (not page.project, page.project, page.title.lower(), page.name)):
+        groups[page.project].setdefault(page.category, []).append(page)
     lines = [] if has_title else ["# Wiki Index", ""]
-    for category, entries in groups.items():
-        lines += section(CATEGORIES.get(category) or inline(category.capitalize()), entries)
+    for project, categories in groups.items():
+        overviews = categories.pop("project")
+        lines += [f"## {inline(project) or 'Across projects'}", ""]
+        if overviews:
+            lines += [*map(index_line, overviews), ""]
+        for category, members in categories.items():
+            if members:
+                heading = CATEGORIES.get(category) or inline(category.capitalize())
+                lines += [f"### {heading}", "", *map(index_line, members), ""]
     return "\n".join(lines).rstrip("\n") + "\n"
 
 
