@@ -1,15 +1,20 @@
-"""How the wiki's prompts and running times grow with the vault.
+"""How the wiki's prompts and running times grow with the vault, and what a compile costs beside a capture.
 
     python tests/bench/wiki.py [PAGES ...]
+    python tests/bench/wiki.py --laid FOLDER
 
 Each vault is compiled from made-up lessons, one to a page. The model is a stand-in that proposes nothing, so prompt
 sizes are real and no time is a model's. Exits 1 if a prompt grows by half, or lint's CPU time per page doubles.
+
+With `--laid`, one home takes in the transcripts of every FOLDER/*/home, whose repositories must exist. Exits 1 if the
+first compile takes more CPU time than that did, or if a second rewrites a file.
 """
 
 import json
 import random
 import resource
 import runpy
+import shutil
 import sys
 import tempfile
 import time
@@ -33,7 +38,7 @@ def lessons(count):
 
 def timed(world, *arguments):
     before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
-    world.run("wiki", *arguments, timeout=1800)
+    world.run(*arguments, timeout=1800)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, time.perf_counter() - start
 
@@ -42,8 +47,8 @@ def measure(root, pack, count):
     world = World(root, pack)
     (root / "lessons.jsonl").write_text("".join(json.dumps(lesson) + "\n" for lesson in lessons(count)))
     world.run("import", root / "lessons.jsonl", timeout=1800)
-    times = {"first compile": timed(world, "compile"), "second compile": timed(world, "compile")}
-    times["lint"] = timed(world, "lint")
+    times = {name: timed(world, "wiki", "compile") for name in ("first compile", "second compile")}
+    times["lint"] = timed(world, "wiki", "lint")
     prompts = world.model({"pages": [], "claims": [], "gaps": [], "contradictions": []})
     world.env["MEMORY_WIKI_DAILY_CALLS"] = "1"
     for arguments in (["compile"], ["query", "How is the cache token exported?"], ["lint"]):
@@ -51,7 +56,28 @@ def measure(root, pack, count):
     return dict(zip(("compile", "query", "lint"), (len(prompt.encode()) for prompt in prompts()))), times
 
 
+def beside_capture(laid):
+    with tempfile.TemporaryDirectory() as folder:
+        world = World(Path(folder, "world"), copy_pack(Path(folder, "memory")))
+        for transcripts in (*laid.glob("*/home/.claude"), *laid.glob("*/home/.codex")):
+            shutil.copytree(transcripts, world.home / transcripts.name, dirs_exist_ok=True)
+
+        def written():
+            return {path: path.stat().st_mtime_ns for path in world.store.glob("wiki/**/*") if path.is_file()}
+
+        capture, first = timed(world, "distill", "--all", "--no-model")[0], timed(world, "wiki", "init")[0]
+        before, second = written(), timed(world, "wiki", "compile", "--no-model")[0]
+        rewritten = len(written().items() - before.items())
+        pages = world.json("wiki", "status")["pages"]
+        journals = len(list(world.store.glob("projects/*/journal/*.md")))
+    print(f"{journals} journals, {pages} pages; the second compile rewrote {rewritten} files")
+    print(f"CPU s: capture {capture:.1f}, first compile {first:.1f}, second compile {second:.1f}")
+    return 0 if first <= capture and not rewritten else 1
+
+
 def main():
+    if sys.argv[1:2] == ["--laid"]:
+        return beside_capture(Path(sys.argv[2]))
     counts, results = sorted(map(int, sys.argv[1:])) or [50, 500, 5000], []
     with tempfile.TemporaryDirectory() as folder:
         pack = copy_pack(Path(folder, "memory"))

@@ -327,4 +327,8 @@ def test_a_vault_from_real_sessions_and_commits_has_no_errors(world, data):
     assert len(made) > 150 and problems(world) == []
     for name in (name for name in made if not name.startswith("daily/")):
         assert yaml.safe_load((world.store / f"wiki/{name}.md").read_text().split("---\n")[1])["title"]
-    assert "MAX_ATTEMPTS is 7" in world.json("wiki", "query", "why 7 retry attempts")["claims"][0]["text"]
+    assert "measured the window" in world.run("wiki", "query", "why 7 retry attempts").stdout
+    sources = (
+        yaml.safe_load(path.read_text().split("---\n")[1]) for path in world.store.glob("wiki/projects/*/*/*.md")
+    )
+    assert not [page["title"] for page in sources if [name[:6] for name in page["sources"]] == ["commit"]]

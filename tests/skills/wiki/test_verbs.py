@@ -7,6 +7,7 @@ from wiki_kit import ERP, ERP_PAGE, LESSONS, RETRIES, echo_model, page, problems
 from world import ROOT
 
 GUIDE = "# Deploy guide\n\nWe ship from the café on Tuesdays.\n\n## Rollback\n\nRun:\n\n```sh\n# undo\nmake back\n```\n"
+CHANGES = "projects/shop/concepts/changes-in-shop"
 ASKED, TOLD = "Which port do we use?", "Port 8443, because of the proxy."
 CHATGPT = {
     "title": "Ports",
@@ -17,6 +18,7 @@ CHATGPT = {
         "c": {"parent": "a", "message": {"author": {"role": "assistant"}, "content": {"parts": [TOLD]}}},
     },
 }
+HOW_TO = {"kind": "procedure"}  # which has a page to itself
 CHATS = {
     "chatgpt.json": json.dumps([CHATGPT]),
     "claude.json": json.dumps([{"name": "Ports", "chat_messages": [{"sender": "assistant", "text": TOLD}]}]),
@@ -34,14 +36,14 @@ def test_with_no_model_a_query_gives_passages_and_admits_gaps(world):
     answer = world.json("wiki", "query", "Do ERP exports keep leading zeros on Kubernetes?")
     assert answer["claims"][0] == {"text": ERP, "sources": [ERP_PAGE], "provenance": "extracted"}
     assert "Kubernetes" in answer["gaps"][0]
-    assert "[[daily/2026-03-02]]" in world.run("wiki", "query", "quokka discount").stdout
+    assert "rounded twice" in world.run("wiki", "query", "quokka discount").stdout
     prompts = echo_model(world)
     nothing = world.json("wiki", "query", "What colour is the bikeshed?", "--file-back")
     assert (nothing["claims"], nothing["filed"], prompts()) == ([], None, []) and nothing["gaps"]
 
 
 def test_an_answer_cites_only_pages_that_were_read_and_can_be_filed(world):
-    teach(world, *LESSONS, *({"title": f"Zeros {n}", "body": f"{ERP} Case {n}."} for n in range(20)))
+    teach(world, *LESSONS, *({"title": f"Zeros {n}", "body": f"{ERP} Case {n}.", **HOW_TO} for n in range(20)))
     world.run("wiki", "compile")
     claim = {"text": "The limiter trips at an eighth.", "quote": "an eighth trips", "provenance": "extracted"}
     claims = [{**claim, "sources": [RETRIES]}, {**claim, "sources": ["concepts/invented"]}]
@@ -86,9 +88,7 @@ def test_a_models_provenance_counts_however_it_is_spelled(world, said, kept):
 def test_update_takes_the_readme_and_only_the_new_commits_that_give_a_reason(world):
     world.commit({"README.md": GUIDE}, f"fix: keep leading zeros\n\n{ERP}")
     first = world.json("wiki", "update")
-    assert {"projects/shop/concepts/keep-leading-zeros", "projects/shop/references/deploy-guide"} <= set(
-        first["created"]
-    )
+    assert {CHANGES, "projects/shop/references/deploy-guide"} <= set(first["created"])
     world.commit({}, "Bump")
     world.commit({}, "Pin the parser because 2.0 drops comments")
     second = world.json("wiki", "update")
@@ -97,7 +97,8 @@ def test_update_takes_the_readme_and_only_the_new_commits_that_give_a_reason(wor
     assert manifest["projects"]["memory:shop"]["last_commit_synced"] == world.git("rev-parse", "HEAD")
     assert world.git("status", "--porcelain") == ""
     (commits,) = (name for name in world.json("wiki", "status")["sources"] if name.startswith("git:"))
-    assert "projects/shop/concepts/keep-leading-zeros" in world.json("wiki", "ingest", "--remove", commits)["removed"]
+    assert CHANGES in world.json("wiki", "ingest", "--remove", commits)["removed"]
+    assert world.json("wiki", "compile")["created"] == [] and CHANGES in world.json("wiki", "update")["created"]
 
 
 def test_a_document_reads_alike_however_it_was_saved_and_follows_its_file(world):
@@ -157,7 +158,8 @@ def test_chat_exports_in_raw_become_pages(world):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("a.pdf", b"%PDF-1.7", "is not text"),
+        ("a.pdf", b"%PDF-1.7", "install poppler-utils"),
+        ("a.png", b"\x89PNG\0\0\0\0", "is not text"),
         ("a.json", b"{", "not valid JSON"),
         ("a.json", b'[1, {"mapping": 2, "messages": [null]}]', "no chat messages"),
         ("a.jsonl", b'{"sessionId": "x"}', "`distill` reads those"),
@@ -166,6 +168,27 @@ def test_chat_exports_in_raw_become_pages(world):
 def test_what_cannot_be_ingested_gets_one_line_and_starts_no_wiki(world, name, content, cause):
     (world.repo / name).write_bytes(content)
     (line,) = world.run("wiki", "ingest", name, status=2).stderr.splitlines()
+    assert cause in line and not (world.store / "wiki").exists()
+
+
+def test_a_pdf_is_read_through_pdftotext_page_by_page_and_scrubbed(world):
+    secret = "ghp_" + "a1B2" * 9
+    world.program("pdftotext", f"print('We ship on Tuesdays.\\f\\fThe [[token]] is {secret}\\f', end='')")
+    write_pages(world.home, {"papers/-ship_guide.PDF": b"%PDF-1.7\0\xff"})
+    assert world.json("wiki", "ingest", world.home / "papers")["ingested"] == ["~/papers/-ship_guide.PDF"]
+    text = (world.store / "wiki/references/ship-guide.md").read_text()
+    assert "## Page 1\n\nWe ship on Tuesdays." in text and "## Page 3" in text and "## Page 2" not in text
+    assert not world.files_holding(secret) and problems(world) == []
+
+
+@pytest.mark.parametrize(
+    ("program", "cause"),
+    [("print('Half a page')\nraise SystemExit('Incorrect password')", "Incorrect password"), ("print('\\f')", "OCR")],
+)
+def test_a_pdf_that_gives_no_whole_text_is_refused_with_the_cause(world, program, cause):
+    world.program("pdftotext", program)
+    write_pages(world.repo, {"a.pdf": "%PDF-1.7"})
+    (line,) = world.run("wiki", "ingest", "a.pdf", status=2).stderr.splitlines()
     assert cause in line and not (world.store / "wiki").exists()
 
 

@@ -119,7 +119,7 @@ class Changes:
 
 
 def _following(claim: Claim, places: Mapping[str, str], homes: Sequence[str]) -> Claim:
-    """A claim with the present name of each page that it cites. For one that is gone, the `homes` of its facts stand."""
+    """A claim with the present name of each page that it cites, and the `homes` of its facts for one that is gone."""
     names = [name for source in claim.sources for name in ([places[source]] if source in places else homes)]
     return replace(claim, sources=list(memory.unique(names)))
 

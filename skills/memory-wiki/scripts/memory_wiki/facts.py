@@ -175,7 +175,7 @@ def _journal_facts(known: Knowledge, project: memory.Project, save: bool) -> lis
 
 
 def _withdrawal(known: Knowledge) -> Callable[[Fact], bool]:
-    """A test for the facts of a project that is off, those that `forget` has muted, and what taught a retired lesson."""
+    """A test for the facts of a project that is off, those that `forget` muted, and what taught a retired lesson."""
     off = {key for key, project in known.projects.items() if project.enabled is False}
     outdated = {evidence.entry for fact in known.retired if fact.lesson for evidence in fact.lesson.evidence}
     marks = (path for project in known.projects.values() for path in memory.list_folder(project.folder("muted")))

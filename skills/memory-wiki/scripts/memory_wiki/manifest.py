@@ -91,19 +91,26 @@ def source_rows(plan: Plan, names: Mapping[str, str]) -> Rows:
         if file:
             size, modified, content_hash = file.size, file.modified, file.content_hash
         else:
-            size, modified = sum(len(fact.text.encode()) for fact in facts), facts[-1].at
-            content_hash = "sha256:" + digest(*(fact.hash for fact in facts), length=64)
+            read = [fact for fact in facts if not fact.discussion] or facts  # a journal's sittings stand for it
+            size, modified = sum(len(fact.text.encode()) for fact in read), read[-1].at
+            content_hash = "sha256:" + digest(*(fact.hash for fact in read), length=64)
         keys = memory.unique(_told_in(plan, fact) for fact in facts)
         rows[name] = {
             "size_bytes": size,
             "modified_at": modified,
             "content_hash": content_hash,
-            "source_type": "lesson" if facts[0].lesson else facts[0].kind,
+            "source_type": _source_type(facts[0]),
             "project": plan.known.folders.get(facts[0].project),
             "pages_created": [names[key] + ".md" for key in keys],
             "pages_updated": [],
         }
     return rows
+
+
+def _source_type(fact: Fact) -> str:
+    if fact.discussion:
+        return "session"
+    return "lesson" if fact.lesson else fact.kind
 
 
 def _told_in(plan: Plan, fact: Fact) -> str:

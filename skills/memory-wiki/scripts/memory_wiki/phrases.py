@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from math import hypot, log
+from math import hypot, log, pow
 from typing import NamedTuple
 
 import memory
@@ -20,14 +20,17 @@ VECTOR_PHRASES = 30  # that stand for a fact
 MIN_COVERED = 6  # phrases by which the index tells what is on a page, with one more for each of its facts
 MAX_COVERED = 30
 PAIR_BONUS = 1.5  # among those: two words name a thing more exactly than either does
+ELSEWHERE = 0.25  # how much it counts against one of those that other pages have it too, from 0 to 1
 NOUN_SHARE = 0.1  # of its uses, in which a name ends a noun phrase; verbs and adjectives seldom do
-SURE_NOUN = 0.25
+SURE_NOUN = 0.25  # the share,
+SURE_USES = 5  # or the number of such uses, that leaves no doubt
 _TOKEN = re.compile(r"[^\W_]+(?:[-_'’][^\W_]+)*|[^\w\s`*\"]|\n")
 _NOT_PROSE = re.compile(r"://\S*|(?<![\w.~/-])[\w.~-]{0,80}/\S*")  # addresses and paths
 _CODE_NAME = re.compile(r"\S+[A-Z_]\S*")  # an abbreviation or an identifier
 _NO_NAME = re.compile(r"(?i).*[^e]ed|v\d+")  # a participle, or a version of who knows what
-_OPENING_VERB = re.compile(r"^\W*(?:[\w-]+: )?\w+ ")  # of a commit's title, which makes no pair with the next word
-_BEFORE_A_NOUN = frozenset("the a an our its their each every for of in on with from into during per via".split())
+_OPENING_VERB = re.compile(r"^\W*(?:[\w-]+: )?\w+ ")  # a commit's title leaves out the article after it
+_ARTICLES = frozenset("the a an our its their each every".split())
+_BEFORE_A_NOUN = _ARTICLES.union("for of in on with from into during per via".split())
 # What any work on any program is described in. Such a word names a subject only beside another, as in "error page".
 _GENERAL = """
     action address agent app approach area argument base behavior block body branch byte case cleanup command comment
@@ -67,8 +70,8 @@ def phrase_of(name: str) -> str:
     return " ".join(_stem(word) or word.lower() for word in name.split())
 
 
-def _runs(text: str) -> Iterator[tuple[list[Word], bool]]:
-    """Each run of words that say something, and whether it stands where a noun would."""
+def _runs(text: str) -> Iterator[tuple[str, list[Word], str]]:
+    """Each run of words that say something, between the word or mark before it and the one after it."""
     run: list[Word] = []
     before = ""
     for token in [*_TOKEN.findall(_NOT_PROSE.sub(" ; ", text)), "."]:
@@ -76,7 +79,7 @@ def _runs(text: str) -> Iterator[tuple[list[Word], bool]]:
             run.append(Word(stem, token))
             continue
         if run:
-            yield run, before.lower() in _BEFORE_A_NOUN
+            yield before.lower(), run, token.lower()
         run, before = [], token
 
 
@@ -88,7 +91,7 @@ def _phrases(run: Sequence[Word]) -> list[Word]:
     return phrases
 
 
-def unit(weights: Mapping[str, float], most: int) -> Vector:
+def _unit(weights: Mapping[str, float], most: int) -> Vector:
     """The heaviest phrases, scaled so that the product of two such vectors is their cosine."""
     best = sorted(weights, key=lambda phrase: -weights[phrase])[:most]
     length = hypot(*(weights[phrase] for phrase in best))
@@ -101,6 +104,7 @@ class Profile:
 
     fact: Fact
     named: set[str] = field(default_factory=set)  # in its title
+    asked: list[str] = field(default_factory=list)  # in the prompt that stands for a title
     said: Counter[str] = field(default_factory=Counter)  # anywhere
     vector: Vector = field(default_factory=dict)  # high for what it dwells on and few others mention
 
@@ -115,12 +119,13 @@ class Vocabulary:
     def __init__(self, facts: Sequence[Fact]) -> None:
         self._spellings: dict[str, Counter[str]] = defaultdict(Counter)
         self._as_noun = Counter[str]()
+        self._as_verb = Counter[str]()
         self.profiles = [self._read(fact) for fact in facts]
         self._spread = Counter(phrase for profile in self.profiles for phrase in profile.said)
         self._by_id = {profile.fact.id: profile for profile in self.profiles}
         for profile in self.profiles:
             shared = (phrase for phrase in profile.said if self._spread[phrase] > 1)
-            profile.vector = unit({phrase: self._weight(profile, phrase) for phrase in shared}, VECTOR_PHRASES)
+            profile.vector = _unit({phrase: self._weight(profile, phrase) for phrase in shared}, VECTOR_PHRASES)
 
     def _weight(self, profile: Profile, phrase: str) -> float:
         stress = log(1 + profile.said[phrase]) + TITLE_WEIGHT * (phrase in profile.named)
@@ -128,9 +133,11 @@ class Vocabulary:
 
     def _read(self, fact: Fact) -> Profile:
         profile = Profile(fact)
-        title = self._count(_OPENING_VERB.sub(r"\g<0>;", fact.title) if fact.kind == "commit" else fact.title)
+        title = self._count(_OPENING_VERB.sub(r"\g<0>the ", fact.title) if fact.kind == "commit" else fact.title)
         profile.said.update(title + self._count(fact.text[:READ_CHARS]))
-        if not fact.sitting and fact.kind != "discussion":  # a prompt is no title: it is worded before the work is done
+        if fact.kind in ("session", "discussion"):  # a prompt is no title: it is worded before the work is done
+            profile.asked = title
+        else:
             profile.named.update(title)
         for part in fact.parts:
             profile.named.add(phrase_of(part))
@@ -140,12 +147,14 @@ class Vocabulary:
 
     def _count(self, text: str) -> list[str]:
         found = []
-        for run, is_noun in _runs(text):
+        for before, run, after in _runs(text):
             phrases = _phrases(run)
             for phrase in phrases:
                 self._spellings[phrase.stem][phrase.written] += 1
                 found.append(phrase.stem)
-            if is_noun:
+            if after in _ARTICLES:
+                self._as_verb[run[-1].stem] += 1
+            elif before in _BEFORE_A_NOUN:
                 self._as_noun.update(phrase.stem for phrase in phrases[-2:])
         return found
 
@@ -155,7 +164,10 @@ class Vocabulary:
             return False
         if _CODE_NAME.fullmatch(self.spelling(phrase)):
             return True
-        return self._as_noun[phrase] > 1 and self._noun_share(phrase) >= NOUN_SHARE
+        uses = self._as_noun[phrase]
+        if uses <= max(self._as_verb[phrase], 1):
+            return False
+        return uses >= SURE_USES or self._noun_share(phrase) >= NOUN_SHARE
 
     def _noun_share(self, phrase: str) -> float:
         return self._as_noun[phrase] / sum(self._spellings[phrase].values())
@@ -169,22 +181,23 @@ class Vocabulary:
             is_compound = "-" in self.spelling(phrase).split()[-1]
             return is_compound or self.is_name(phrase) or self._noun_share(phrase) >= SURE_NOUN
         is_exact = " " in phrase or _CODE_NAME.fullmatch(self.spelling(phrase)) or self._noun_share(phrase) >= SURE_NOUN
-        return self._spread[phrase] > 1 and bool(is_exact) and self.is_name(phrase)
+        return self._spread[phrase] > 1 and bool(is_exact or phrase in profile.asked) and self.is_name(phrase)
 
     def covered(self, facts: Sequence[Fact], title: str) -> list[str]:
         """A few phrases that tell these facts from the others, spread over them, and each with a word of its own."""
         holders: dict[str, dict[str, float]] = defaultdict(dict)
         for profile in (self._by_id[fact.id] for fact in facts):
-            for phrase in profile.about:
+            for phrase in profile.about + profile.asked:
                 if self._is_telling(profile, phrase):
                     bonus = (PAIR_BONUS if " " in phrase else 1) * (1 + TITLE_WEIGHT * (phrase in profile.named))
                     holders[phrase][profile.fact.id] = bonus * self._weight(profile, phrase)
         most = min(MIN_COVERED + len(facts), MAX_COVERED)
-        used, shown, chosen = set(phrase_of(title).split()), Counter[str](), []
+        used, shown = set(phrase_of(title).split()), Counter[str]()
+        chosen: list[str] = []
 
         def worth(phrase: str) -> float:
             weights = [weight / (1 + shown[name]) ** 2 for name, weight in holders[phrase].items()]
-            return sum(weights) * (len(weights) / self._spread[phrase]) ** 0.25
+            return sum(weights) * pow(len(weights) / self._spread[phrase], ELSEWHERE)
 
         while len(chosen) < most and (left := [x for x in holders if not used.issuperset(x.split())]):
             best = max(left, key=worth)

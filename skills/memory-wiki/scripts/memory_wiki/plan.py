@@ -32,8 +32,8 @@ _SHELVES = {
     "question": "Open questions",
     "commit": "Changes",
     "progress": "Progress",
-    "discussion": "Discussions",
-    "plan": "Discussions",
+    "discussion": "Changes",
+    "plan": "Changes",
 }
 
 
@@ -111,7 +111,7 @@ class Plan:
         tagged = (f"{fact.title} {fact.text}" for fact in known.facts if fact.tags)
         self._capitals = {word for text in tagged for word in re.findall(r"\b[A-Z]{2,4}\b", text)}
 
-        projects = defaultdict(dict[str, Fact])
+        projects: dict[str, dict[str, Fact]] = defaultdict(dict)
         for fact in known.facts:
             projects[fact.project].setdefault(fact.id, fact)
         for project, facts in projects.items():

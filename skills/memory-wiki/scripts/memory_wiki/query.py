@@ -34,7 +34,9 @@ GAP_BYTES = 300
 _NAVIGATION = re.compile(r".*: (?:Related(?: Concepts)?|Sources(?: Consulted)?|Recent Days|Gaps)")
 _SOURCE_LINE = re.compile(r"(?m)^Source:\[\^.*")  # the citation under a list or code
 _BETWEEN_PARTS = re.compile(r"\n\n+(?=\S)|\n(?=[-*] |<!--)")
-_SAYS_NOTHING = re.compile(r"<!--|\[\^|\*\*Context:|\S+ ?\w*:\*\*$|- \[\[[^\]]*\]\]$")  # footnotes, labels, bare links
+_SAYS_NOTHING = re.compile(  # footnotes, labels, bare links, and a timeline's pointers to what is told elsewhere
+    r"<!--|\[\^|\*\*Context:|\S+ ?\w*:\*\*$|- \[\[[^\]]*\]\]$|- \w+(?: \w+)?(?:, in force:|: .* See \[\[[^\]]*\]\]\.$)"
+)
 _INSTRUCTIONS = f"""Answer the question from these pages of a programmer's own wiki, and from nothing else. Cite
 pages by name. Put the direct answer first. Under `gaps`, say briefly what the question asks that the pages do not
 settle; if they settle nothing, give no claims. {CLAIM_RULES}"""

@@ -27,7 +27,7 @@ from memory_wiki.text import (
     section,
     sentence,
 )
-from memory_wiki.timeline import timeline
+from memory_wiki.timeline import contents, timeline
 from memory_wiki.words import gist
 
 MAX_FACT_BYTES = 20_000  # a longer lesson is cut, and its footnote leads to the whole
@@ -167,7 +167,9 @@ def _extent(plan: Plan, page: Page) -> str:
         return "Every project in this wiki, and what holds across them."
     if page.category == "project":
         told = [fact for member in page.members for fact in member.facts if not fact.sitting]
-        return f"What is known about {page.title}: {_counted(page.mentions + told)}."
+        lists = any(member.has_history for member in page.members)
+        opening = "The title of every entry, by subject" if lists else f"What is known about {page.title}"
+        return f"{opening}: {_counted(page.mentions + told)}."
     if page.category == "synthesis":
         return f"Where to read {_counted(page.mentions)}."
     return f"Drawn from {_counted(page.facts + [fact for fact in page.mentions if fact.sitting])}."
@@ -213,7 +215,8 @@ def _overview(sheet: Sheet, page: Page, answers: Mapping[str, Writing]) -> list[
         sheet.rests.update(fact for answer in answers.values() for fact in answer.rests)
         lines += section("Questions", bullets(link(sheet.names[key], answers[key].heading) for key in sorted(answers)))
     days = sorted({fact.day for fact in page.mentions}, reverse=True)
-    return lines + section("Recent Days", bullets(map(sheet.day_link, days[:RECENT_DAYS])))
+    lines += section("Recent Days", bullets(map(sheet.day_link, days[:RECENT_DAYS])))
+    return lines + section("Contents", contents(sheet, members) if page.project else [])
 
 
 def _last_progress(overview: Page) -> list[Fact]:

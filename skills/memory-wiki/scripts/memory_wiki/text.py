@@ -227,7 +227,7 @@ def listing(words: Sequence[str]) -> str:
 
 def sentence(text: str) -> str:
     """A title or a list's item, with a full stop unless it has an ending."""
-    return text if text.endswith(tuple(".!?…。！？")) else text.rstrip(",;:") + "."
+    return text if text.rstrip('"”’)').endswith(tuple(".!?…。！？")) else text.rstrip(",;:") + "."
 
 
 def capitalised(text: str) -> str:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 import memory
 from memory_wiki.facts import Fact
 from memory_wiki.plan import Page
 from memory_wiki.sheet import Sheet, cited
-from memory_wiki.text import capitalised, inline, sentence
+from memory_wiki.text import bullets, capitalised, inline, link, sentence
 
 TITLE_BYTES = 140
+MAX_CONTENTS = 1000  # entries on an overview, the newest; more could not be read at one sitting
 ORDER = "Oldest first. Where two entries disagree, the later one holds."
 
 
@@ -50,3 +51,17 @@ def _entry(sheet: Sheet, page: Page, fact: Fact, told: set[str]) -> Iterator[str
         its_home = sheet.plan.home(later)
         where = f" See {sheet.link(its_home.key)}." if its_home and its_home is not page else ""
         yield cited(f"  - **Later, on {later.day}:** {_title(later)}", later) + where
+
+
+def contents(sheet: Sheet, pages: Sequence[Page]) -> list[str]:
+    """The title of each entry under its subject, for whoever cannot tell from the index where a matter is told."""
+    times = sorted(fact.at for page in pages if page.has_history for fact in page.facts)
+    oldest = min(times[-MAX_CONTENTS:], default="")
+    lines = []
+    for page in pages:
+        titles = {memory.clip(fact.title, TITLE_BYTES): fact for fact in page.facts if fact.at >= oldest}
+        if page.has_history and titles:
+            sheet.rests.update(fact.hash for fact in titles.values())
+            links = (link(f"{sheet.names[page.key]}#{fact.day}", title) for title, fact in titles.items())
+            lines += [f"### {inline(page.title)}", "", *bullets(links), ""]
+    return lines
