@@ -1,10 +1,10 @@
 """How the wiki's prompts and running times grow with the vault, and what a compile costs beside a capture.
 
-    python tests/bench/wiki.py [PAGES ...]
+    python tests/bench/wiki.py [LESSONS ...]
     python tests/bench/wiki.py --laid FOLDER
 
-Each vault is compiled from made-up lessons, one to a page. The model is a stand-in that proposes nothing, so prompt
-sizes are real and no time is a model's. Exits 1 if a prompt grows by half, or lint's CPU time per page doubles.
+Each vault is compiled from made-up lessons. The model is a stand-in that proposes nothing, so prompt sizes are real
+and no time is a model's. Exits 1 if a prompt is over 30,000 bytes, or lint's CPU time per lesson doubles.
 
 With `--laid`, one home takes in the transcripts of every FOLDER/*/home, whose repositories must exist. Exits 1 if the
 first compile takes more CPU time than that did, or if a second rewrites a file.
@@ -24,6 +24,7 @@ runpy.run_path(str(Path(__file__).resolve().parents[1] / "support/paths.py"))
 
 from world import World, copy_pack
 
+MAX_PROMPT_BYTES = 30_000
 COMMON = "cache queue deploy token schema retry export client parser worker timeout index shard lock batch".split()
 
 
@@ -84,13 +85,13 @@ def main():
         for count in counts:
             sizes, times = measure(Path(folder, str(count)), pack, count)
             results.append((sizes, times["lint"][0] / count))
-            print(f"{count:,} pages")
+            print(f"{count:,} lessons")
             print("  prompt bytes:", ", ".join(f"{name} {size:,}" for name, size in sizes.items()))
             print("  CPU s (wall):", ", ".join(f"{name} {cpu:.2f} ({wall:.2f})" for name, (cpu, wall) in times.items()))
-    flat = all(len(sizes) == 3 and sizes[name] < 1.5 * results[0][0][name] for sizes, _ in results for name in sizes)
+    bounded = all(len(sizes) == 3 and max(sizes.values()) <= MAX_PROMPT_BYTES for sizes, _ in results)
     linear = all(later < 2 * earlier for (_, earlier), (_, later) in zip(results, results[1:]))
-    print(f"prompts flat: {flat}; lint linear: {linear}")
-    return 0 if flat and linear else 1
+    print(f"prompts bounded: {bounded}; lint linear: {linear}")
+    return 0 if bounded and linear else 1
 
 
 if __name__ == "__main__":

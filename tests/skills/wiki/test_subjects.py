@@ -3,6 +3,7 @@
 import re
 import shutil
 
+import pytest
 import yaml
 from wiki_kit import echo_model, problems, snapshot, teach, traces
 from world import agent, user
@@ -133,11 +134,12 @@ def test_a_discussion_that_is_muted_or_erased_leaves_its_subject_and_the_persons
     assert traces(vault, "quokka") == [] and "My note." in page.read_text()
 
 
-def test_the_discussion_that_taught_a_superseded_lesson_is_not_told(world):
+@pytest.mark.parametrize("retiring", [("remember", "Parcels go by barge.", "--supersedes"), ("forget", "--hard")])
+def test_the_words_that_taught_a_superseded_or_erased_lesson_are_not_told(world, retiring):
     world.learn(user("From now on always ship the parcels by zeppelin, never by lorry."), agent("Noted."))
     world.run("wiki", "compile")
     assert "**Discussion: " in read(world, "projects/shop/concepts/changes-in-shop")
-    world.run("remember", "Parcels go by barge.", "--supersedes", world.json("list")[0]["id"])
+    world.run(*retiring, world.json("list")[0]["id"])
     world.run("wiki", "compile")
     assert traces(world.store / "wiki/projects", "zeppelin") == []
 
@@ -155,6 +157,7 @@ def test_a_note_and_a_filed_answer_outlast_the_page_that_a_subject_replaces(worl
     world.run("wiki", "update")
 
     assert shelf.read_text() == "My note.\n" and f"[[{CACHE}]]" in read(world, filed)
+    assert "up to date" in world.run("wiki", "compile").stdout
 
 
 def test_what_was_said_stays_text_in_titles_timelines_and_the_index(world):

@@ -11,7 +11,7 @@ from itertools import count
 import memory
 from memory_wiki.book import Claim, Draft, Writing
 from memory_wiki.daily import render_daily
-from memory_wiki.facts import Knowledge
+from memory_wiki.facts import Fact, Knowledge
 from memory_wiki.manifest import read_manifest, updated_manifest, write_manifest
 from memory_wiki.note import Note
 from memory_wiki.plan import Page, Plan, daily_key
@@ -65,11 +65,19 @@ class Changes:
         answers = {}
         for key, answer in self.vault.book.answers.items():
             if in_force.keys() >= set(answer.about):
-                homes = [self.names[home.key] for fact in answer.about if (home := self.plan.home(in_force[fact]))]
-                claims = [_following(claim, places, homes) for claim in answer.claims]
+                facts = [in_force[fact] for fact in answer.about]
+                claims = [self._following(claim, places, facts) for claim in answer.claims]
                 if all(claim.sources for claim in claims):
                     answers[key] = replace(answer, claims=claims)
         return answers
+
+    def _following(self, claim: Claim, places: Mapping[str, str], facts: Sequence[Fact]) -> Claim:
+        """A claim with the present name of each page that it cites. For one that is gone, that of its fact stands."""
+        names = [places[source] for source in claim.sources if source in places]
+        if facts and len(names) < len(claim.sources):
+            home = self.plan.home(max(facts, key=lambda fact: memory.similarity(claim.text, fact.text)))
+            names += [self.names[home.key]] if home else []
+        return replace(claim, sources=list(memory.unique(names)))
 
     def _render(self) -> Iterator[Draft]:
         for key in self.plan.pages:
@@ -107,6 +115,7 @@ class Changes:
     def apply(self, after_erasure: bool) -> None:
         vault, manifest = self.vault, read_manifest(self.vault)
         vault.book.prose = self._prose
+        vault.book.answers.update(self._answers)
         write_drafts(vault, self._drafts, self._texts)
         for note in self._obsolete.values():
             if self.keep_edits:
@@ -116,12 +125,6 @@ class Changes:
         write_index(vault, gone=self._obsolete)
         vault.settle_book()
         write_manifest(vault, updated_manifest(manifest, self.plan, self.names, len(vault.pages)))
-
-
-def _following(claim: Claim, places: Mapping[str, str], homes: Sequence[str]) -> Claim:
-    """A claim with the present name of each page that it cites, and the `homes` of its facts for one that is gone."""
-    names = [name for source in claim.sources for name in ([places[source]] if source in places else homes)]
-    return replace(claim, sources=list(memory.unique(names)))
 
 
 def _candidates(key: str) -> Iterator[str]:
