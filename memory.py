@@ -39,6 +39,7 @@ Parts 1 to 5 are the loop. Each section has one job, and a name with a leading u
     Instructions       whether a file that the host loads says a lesson, or its opposite
     Frame              the text that an agent is given
     Guards             commands that the person has had refused
+    Guarded commands   whether a shell line runs one, however it is spelt
   3 Capture
     Capture            from a transcript into its journal, each step once
     Transcripts        any host's file as scrubbed entries
@@ -103,6 +104,7 @@ Parts 1 to 5 are the loop. Each section has one job, and a name with a leading u
     Main               one command, and every error as one line
  10 Groundwork
     Home               where the memory lives
+    Choices            the files that hold what the person has decided, each with a last good copy
     Settings           defaults, under config.json, under the environment
     Ledger             what happened, what went wrong, and what to tell the person
     Projects           which repository a folder belongs to
@@ -181,7 +183,7 @@ __all__ = [  # noqa: RUF022
     "session_mark", "prose_in", "journal_header",
     # Recall, and the project pack
     "Context", "recall", "search_pages", "Hit", "PROJECT_PACK", "HOT_FILES", "HOT_FILE_BYTES", "WARM_FILES",
-    "declared_tiers", "is_past_decision", "search_decisions",
+    "declared_tiers", "is_past_decision", "search_decisions", "session_findings", "is_page_of",
 ]  # fmt: skip
 
 
@@ -524,6 +526,8 @@ def hook(arguments: Sequence[str]) -> int:
 
     def watchdog() -> None:  # every write is safe to interrupt, so leaving at once loses nothing
         if not running.acquire(timeout=patience):
+            _thread.start_new_thread(log_error, ("hook", Failure(f"it gave up after {patience:g} s; see hook.timeout")))
+            time.sleep(0.05)  # and no longer, since the disk may be what is stuck
             os._exit(0)
         watching.release()
 
@@ -551,14 +555,32 @@ def _answer_hook(arguments: Sequence[str], began: float, patience: float) -> Non
     if not is_personal and (host.name in installed_hosts() or not _is_first_to_hear(host, event, arguments[:2])):
         return  # the person's own install for a host answers in place of any other hook
     try:
+        if _refuses(host, event):  # first, since it must hold whatever else is broken
+            return
         if is_plugin and event.stage == "start" and home_is_writable():  # no `install` has told them
             notify("plugin", one_line(model_notice()))
         index = Index(quick=True, patience=patience / 2)  # catching up may take half the time, and recall the rest
         HookCall(host, event, index, is_vendored).answer(began)
     except Refusal as error:  # only the person can mend a broken file
         if event.stage == "start":
-            _reply(host, event, Answer(notice=f"memory.py recalls nothing: {describe(error)}"))
+            _reply(
+                host,
+                event,
+                Answer(notice=joined(" ", f"memory.py recalls nothing: {describe(error)}", guards_warning())),
+            )
         raise
+
+
+def _refuses(host: Host, event: Event) -> bool:
+    guard = None
+    with suppress(Refusal):  # a start has told the person
+        guard = guard_against(event.cwd or ".", event.command) if event.stage in ("tool", "guard") else None
+    if guard:
+        _reply(host, event, Answer(refusal=f"{GUARDED} `{guard.prefix}` (lesson {short_id(guard.id)}): {guard.reason}"))
+        with suppress(OSError, Refusal):
+            where = {"session": event.session[:100], "host": host.name, "project": find_project(event.cwd or ".").key}
+            write_ledger("guard", **where, id=guard.id)
+    return bool(guard)
 
 
 def _is_first_to_hear(host: Host, event: Event, arguments: Sequence[str]) -> bool:
@@ -570,7 +592,7 @@ def _is_first_to_hear(host: Host, event: Event, arguments: Sequence[str]) -> boo
     plugin_mark = home("chores", f"plugin-{host.name}")
     log = ContextLog(event.session, event.agent)
     heard = checksum(repr(event))
-    if not home_is_writable():
+    if not os.access(home(), os.W_OK) and not home_is_writable():
         return True
     if "--plugin" in arguments and not os.path.exists(plugin_mark):
         write_file(plugin_mark, "", durable=False)
@@ -602,11 +624,8 @@ class HookCall:
         self.is_team_only = is_vendored and not (self.project.enabled or is_installed() or setting("store.repository"))
 
     def answer(self, began: float) -> None:
-        """Refuse what is guarded. Otherwise take in what has happened, recall, and leave the rest to the worker."""
+        """Take in what has happened, recall, and leave the rest to the worker."""
         may_write = home_is_writable() and not self.is_team_only
-        if refusal := self._refusal():
-            _reply(self.host, self.event, Answer(refusal=refusal))
-            return
         if may_write:
             attempt(self._capture)
         try:
@@ -623,18 +642,11 @@ class HookCall:
                 wake_worker(self.project)
         self._log("hook", moment=self.event.stage, ms=round(1000 * (time.monotonic() - began), 1))
 
-    def _refusal(self) -> str:
-        if self.event.stage not in ("tool", "guard"):
-            return ""
-        guard = guard_against(self.project, self.event.command)
-        if not guard:
-            return ""
-        self._log("guard", id=guard.id)
-        return f"The user has guarded against `{guard.prefix}` (lesson {short_id(guard.id)}): {guard.reason}"
-
     def _capture(self) -> None:
         """Nobody waits at a turn's end, so that is when we read. A start reads what a killed session has left."""
         event = self.event
+        if event.stage == "prompt" and self.project.root not in self.project.checkouts:  # it may be gone by the end
+            register(self.project)
         if event.stage in ("prompt", "turn", "end"):
             for transcript in filter(None, (event.transcript, event.agent_transcript)):
                 write_ticket(transcript, self.host, has_ended=event.stage == "end")
@@ -702,7 +714,7 @@ class HookCall:
                     keep_as_news(self.project, self.recalled)
                 return ""
             if event.stage == "start" or "start" not in shown_at:
-                parts += [guards_warning(), stray_warning(), *take_notices()]
+                parts += [guards_warning(), choices_warning(), stray_warning(), *take_notices()]
             is_between_turns = event.stage in ("start", "prompt", "turn") and not (event.agent or event.is_unheard)
             if is_between_turns and not self.is_team_only:
                 parts.append(take_news(self.project, self.index))
@@ -944,9 +956,11 @@ def take_in(transcript: str, capture: Capture, index: Index, fallback: Project |
     `fallback` takes a session whose folder matches no project.
     """
     with journals_locked(index.deadline):
-        rewind_cursors(Bookmark.of(transcript))
+        for known in Bookmark.of(transcript).with_visits():
+            rewind_cursors(known)
         bookmark = capture.read(transcript, fallback)
-        rule_pass(Journal.of(bookmark), index, capture.tally)
+        for known in bookmark.with_visits():
+            rule_pass(Journal.of(known), index, capture.tally)
     return bookmark
 
 
@@ -956,11 +970,13 @@ def take_in_live(transcript: str, route: str, index: Index, has_ended: bool) -> 
     with journals_locked(index.deadline):
         if route == UNKNOWN_ROUTE:  # a hook may have told us while we waited for the lock
             route = known_route(Bookmark.of(transcript))
-        queue_from_here(Bookmark.of(transcript), route)
+        for bookmark in Bookmark.of(transcript).with_visits():
+            queue_from_here(bookmark, route)
         try:
             take_in(transcript, capture, index)
         finally:
-            queue_for_model(Bookmark.of(transcript), route, prompts=capture.tally.prompts, due=has_ended)
+            for bookmark in Bookmark.of(transcript).with_visits():
+                queue_for_model(bookmark, route, prompts=capture.tally.prompts, due=has_ended)
 
 
 @contextmanager
@@ -1092,6 +1108,7 @@ def work() -> None:
 def _work_on(root: str) -> None:
     """The worker's round for one project, the most urgent first."""
     index = Index(quick=True)
+    attempt(_keep_last_good)
     attempt(take_tickets, index)
     attempt(collect_outbox, index)
     attempt(catch_up, index)
@@ -1121,6 +1138,16 @@ def _is_time_for(chore: str, subject: str, at_first: bool = True) -> bool:
         return False
     write_file(path, "", durable=False)
     return at_first or not is_first
+
+
+def _keep_last_good() -> None:
+    """Bring the copies of the person's choices up to date with edits by hand, and with an earlier release's."""
+    for name in CHOICES:
+        with suppress(Refusal):
+            saved = read_json(home(name))
+            is_sound = not is_emptied(name) and (name != "guards.json" or not guards_warning())
+            if is_sound and saved != read_state(last_good(name)):
+                write_json(last_good(name), saved)
 
 
 def _prepare_recall(project: Project) -> None:
@@ -2163,7 +2190,7 @@ class Context:
             if not verdict.is_given or hit.id not in self.verdicts:
                 self.verdicts[hit.id] = Weighed(hit, verdict)
             if verdict.is_given or facts.rivals:  # the team's copy of a disputed lesson is no less in dispute
-                seen.update(lesson.ids)
+                seen.update(lesson.ids if lesson.is_own else [lesson.id])
             if verdict.is_given:
                 yield hit.but(note=joined("; ", stale.note, self._dispute(lesson, facts.rivals)))
 
@@ -2180,10 +2207,15 @@ class Context:
             is_told=self._instructions.say(lesson),
             is_expired=lesson.is_expired,
             is_erased=not lesson.is_own and os.path.exists(tombstone(lesson.id)),
-            is_superseded=bool(self.store.successors(lesson, self.lesson_shelves)),
+            is_superseded=bool(self.store.successors(lesson, self.lesson_shelves)) or self._gives_way(lesson),
             is_own_again=lesson.scope == "pool" and bool(self.store.with_ids([lesson.id], self.store.own)),
             rivals=self.store.rivals(lesson),
         )
+
+    def _gives_way(self, lesson: Lesson) -> bool:
+        """A team lesson that has just been pulled is not given beside its opposite, until the worker has settled it."""
+        is_the_teams = lesson.scope == "team" and not self.is_team_only
+        return is_the_teams and any(not (ours.conflicts or ours.doubt) for ours in self.store.opposing(lesson))
 
     def keep_account(self, hits: Sequence[Hit]) -> None:
         """What a hook writes down of the items that it has given."""
@@ -2375,9 +2407,13 @@ def renames(project: Project, ask_git: bool = True) -> Json:
 
 
 def _renames_in_git(root: str) -> dict[str, str]:
-    options = ("-M", "--diff-filter=R", "--name-status")
-    committed = git(root, "log", f"-{RENAME_COMMITS}", "--reverse", "--format=", *options, timeout=5)
-    uncommitted = git(root, "diff", *options, "HEAD", timeout=5)
+    options = ("--diff-filter=R", "--name-status")
+    log = ("log", f"-{RENAME_COMMITS}", "--reverse", "--format=", *options)
+    try:
+        committed = git_or_fail(root, *log, "-M", timeout=5)
+    except (Failure, OSError):  # a partial clone lacks old contents, but can tell a file that moved unchanged
+        committed = git(root, *log, "-M100%", timeout=5)
+    uncommitted = git(root, "diff", "-M", *options, "HEAD", timeout=5)
     earlier_names: dict[str, list[str]] = {}
     for line in (committed + uncommitted).split("\n"):
         if line.count("\t") == 2:
@@ -2580,7 +2616,7 @@ def neutral(text: str) -> str:
 
 
 class Guard(Record):
-    """A command prefix to refuse.
+    """A command to refuse.
 
     A guard copies the text that the person approved, and lives in the home: no lesson's file can make or change one.
     """
@@ -2590,53 +2626,273 @@ class Guard(Record):
     reason: str
     project: str  # empty for every project
     path: str  # of its lesson
+    stands_alone: bool = False  # false of release 0.1.0's, which ended when their lesson's file said `superseded`
 
     @property
     def holds(self) -> bool:
-        """Until the person has said otherwise. Feedback that archives its lesson may be an agent's, and is not that."""
         with suppress(OSError, Refusal):
-            if inside(self.path, home()):
+            if not self.stands_alone and inside(self.path, home()):
                 return read_lesson(self.path).state != "superseded"
         return True
 
+    def is_of(self, lesson: Lesson) -> bool:
+        """What a repository's file says of its former ids is anybody's claim."""
+        return self.id == lesson.id or self.path == lesson.path or (lesson.is_own and self.id in lesson.ids)
 
-def guard_against(project: Project, command: str) -> Guard | None:
+
+def guard_against(cwd: str, line: str) -> Guard | None:
     """The guard that refuses a shell line. It needs no index, so it holds even when recall cannot work."""
     for guard in read_guards():
-        if guard.project in ("", project.key) and runs(command, guard.prefix) and guard.holds:
+        folders = places_running(line, guard.prefix, cwd)
+        if folders and guard.holds and (not guard.project or _reaches(guard, [cwd, *folders])):
             return guard
     return None
 
 
+def _reaches(guard: Guard, folders: Sequence[str]) -> bool:
+    """Whether any folder is in the guard's project, or in a repository within it. In doubt it is."""
+    try:
+        project = project_with_key(guard.project)
+        return not project or any(project.holds(x) or find_project(x).key == project.key for x in unique(folders))
+    except (Refusal, OSError):
+        return True
+
+
 def read_guards() -> list[Guard]:
     """Every guard, with its lesson's `id`, the `prefix` that it refuses, and the key of its `project` if it has one."""
-    saved = read_json(home("guards.json")).get("guards", [])
+    try:
+        return _guards_in(home("guards.json"))
+    except Refusal:
+        if not os.path.exists(last_good("guards.json")):
+            raise
+        return _guards_in(last_good("guards.json"))
+
+
+def _guards_in(path: str) -> list[Guard]:
+    saved = read_json(path).get("guards", None if os.path.exists(path) else [])
     if isinstance(saved, list):
         guards = [guard for guard in map(Guard.restored, saved) if guard]
         if len(guards) == len(saved):
             return guards
-    raise Refusal(f"{home('guards.json')} is damaged; mend it, or delete it and `guard` again")
+    raise Refusal(f"{path} is damaged; mend it, or delete it and `guard` again")
 
 
 def guards_warning() -> str:
     try:
-        read_guards()
+        _guards_in(home("guards.json"))
     except Refusal as error:
+        with suppress(Refusal):
+            read_guards()
+            return f"The last good copy of your guards holds, since {describe(error)}."
         return f"No guard holds, since {describe(error)}."
     return ""
 
 
-def set_guard(store: Store, lesson: Lesson, prefix: str | None) -> None:
-    """Guard a command prefix with a lesson, or with None lift that lesson's guards."""
+def guards_of(lesson: Lesson) -> list[Guard]:
+    return [guard for guard in read_guards() if guard.is_of(lesson)]
+
+
+def change_guards(store: Store, lifted: Sequence[Guard] = (), added: Sequence[Guard] = ()) -> None:
     with home_lock("store"):
         before = read_guards()
-        guards = [guard for guard in before if guard.id not in lesson.ids or prefix not in (None, guard.prefix)]
-        if prefix:
-            place = "" if lesson.scope == "personal" else store.project.key
-            guards.append(Guard(lesson.id, prefix, clip(neutral(lesson.text), LESSON_BYTES), place, lesson.path))
+        guards = [*(guard for guard in before if guard not in lifted), *added]
         if guards != before:
             store.keep_original(home("guards.json"))
-            write_json(home("guards.json"), {"guards": [guard.fields() for guard in guards]})
+            write_choices("guards.json", {"guards": [guard.fields() for guard in guards]})
+
+
+# ══ Guarded commands ══════════════════════════════════════════════════════════════════════════════════════════════════
+
+
+# A guard names a program, its subcommands and arguments in order, and its flags in any order.
+# For each command: its flags' other spellings, and after `|` the flags that take a value. Any other then takes none.
+_SPELLINGS = {
+    "git": "| C c git-dir work-tree namespace config-env",
+    "git add": "f=force A=all |",
+    "git branch": "d=delete f=force D=delete+force m=move M=move+force |",
+    "git checkout": "f=force | b B",
+    "git clean": "f=force n=dry-run | e exclude",
+    "git commit": "n=no-verify a=all m=message F=file | message file C c t author date fixup squash trailer",
+    "git merge": "m=message | message s X",
+    "git push": "f=force d=delete u=set-upstream n=dry-run | o push-option repo",
+    "git rebase": "i=interactive x=exec | exec onto s X",
+    "git reset": "|",
+    "git rm": "f=force |",
+    "git switch": "f=discard-changes force=discard-changes | c C",
+    "git tag": "d=delete f=force m=message | message",
+    "gh": "R=repo d=draft t=title b=body B=base F=body-file | repo title body base body-file",
+    "rm": "r=recursive R=recursive f=force |",
+    "chmod": "R=recursive |",
+    "chown": "R=recursive |",
+    "make": "C=directory f=file | directory file",
+    "docker": "f=force a=all v=volumes | H context config",
+    "kubectl": "n=namespace A=all-namespaces f=filename | namespace filename context kubeconfig l selector",
+    "npm": "g=global f=force w=workspace | workspace prefix tag registry",
+    "terraform": "| var var-file target",
+}
+_IN_ANY_ORDER = ("rm", "chmod", "chown", "make", "git add", "git push", "git rm")  # their arguments name no subcommand
+_RUNNERS = frozenset(  # run the command that follows them, as WRAPPERS do
+    """bash bunx caffeinate doas ionice npx rtk rtk:proxy setsid sh stdbuf uvx watch zsh bundle:exec direnv:exec
+    npm:exec pnpm:dlx pnpm:exec poetry:run python:-m python3:-m uv:run""".split()
+)
+_MOVING = ("-C", "--directory", "-chdir", "--prefix", "--cwd")  # options that name the folder to work in
+MAX_GUARDED_WORDS = 2000  # that are read of one command
+MAX_LAYERS = 20  # of wrappers round one
+
+
+class Invocation(Record):
+    """One command, with its flags under their long names."""
+
+    program: str  # as written
+    variables: frozenset[str]  # that are set for it
+    flags: frozenset[str]  # `name`, and `name=value` where it has or may have one
+    arguments: Sequence[tuple[str, str]]  # each with the `name=value` that it would be, if the flag before took one
+    command: str  # the program's name, and its subcommand if that has spellings of its own
+
+
+def places_running(line: str, prefix: str, cwd: str) -> list[str]:
+    """The folders in which a shell line runs what a guard's prefix names. Empty if it does not."""
+    name = prefix_words(prefix)[:1]
+    written = written_commands(prefix)
+    if not name or not written or name[0] not in re.sub(r"[\"'\\]", "", line):
+        return []
+    wanted = _invocation(*next(_layers(written[-1], frozenset()), ([""], frozenset())))
+    folders = []
+    exported: frozenset[str] = frozenset()
+    for tokens in written_commands(line):
+        for words, variables in _layers(tokens, exported):
+            if words[0] in ("cd", "pushd"):
+                cwd = _moved(cwd, words[-1])
+            elif words[0] == "export":
+                exported |= set(words[1:])
+            elif _is_covered(_invocation(words, variables), wanted, cwd):
+                parts = [part for word in words for part in word.split("=", 1)]
+                folders += [cwd, *(_moved(cwd, to) for option, to in zip(parts, parts[1:]) if option in _MOVING)]
+    return list(unique(folders))[:MAX_LOOKED_UP]
+
+
+def _moved(cwd: str, target: str) -> str:
+    target = os.path.expanduser(re.sub(r"^\$\{?HOME\}?", "~", target.replace("\0", "")))
+    return os.path.normpath(os.path.join(cwd, target))[:1000]
+
+
+def _layers(tokens: Sequence[str], variables: frozenset[str]) -> Iterator[tuple[list[str], frozenset[str]]]:
+    """A command's words with the variables that are set for it, then the same for what it wraps, and so on."""
+    words = _without_redirections(tokens[:MAX_GUARDED_WORDS])
+    for _ in range(MAX_LAYERS):
+        settings = list(takewhile(lambda word: "=" in word and word.partition("=")[0].isidentifier(), words))
+        variables = variables.union(settings)
+        words = words[len(settings) :]
+        if not words:
+            return
+        yield words, variables
+        words = _wrapped(words)
+
+
+def _without_redirections(tokens: Sequence[str]) -> list[str]:
+    words = []
+    is_target = False
+    for token in tokens:
+        redirection = re.match(r"""([^"'<>]*?)\d?[<>]+&?(.*)""", token, re.S) if mentions(token, "<>") else None
+        word = redirection[1] if redirection else token
+        if word and not is_target:
+            words.append(re.sub(r"""["']|^\\""", "", word))
+        is_target = bool(redirection and not redirection[2])
+    return words
+
+
+def _wrapped(words: Sequence[str]) -> list[str]:
+    """The command that a wrapper runs, such as `sudo -u ci`, `uv run` or `find -exec`."""
+    program = os.path.basename(words[0])
+    opening = ":".join([program, *words[1:2]])
+    if opening in ("command:-v", "command:-V"):
+        return []
+    if program not in WRAPPERS and _RUNNERS.isdisjoint((program, opening)):
+        handover = "--" if "run" in words[1:2] or "exec" in words[1:2] else "-exec"  # as `op run -- …` does
+        return list(words[words.index(handover) + 1 :]) if handover in words else []
+    place = 2 if opening in _RUNNERS else 1
+    while place < len(words) and words[place][:1] in "-0123456789":
+        takes_one = words[place] in WRAPPER_OPTIONS and (program, words[place]) not in _BARE_OPTIONS
+        place += 2 if takes_one else 1
+    return list(words[place:])
+
+
+_BARE_OPTIONS = {("sudo", "-n"), ("sudo", "-s"), ("sudo", "-k"), ("bash", "-u"), ("sh", "-u")}
+
+
+@cache
+def _spellings(command: str) -> tuple[dict[str, list[str]], list[str]]:
+    others, _, valued = _SPELLINGS.get(command, "").partition("|")
+    return {pair.partition("=")[0]: pair.partition("=")[2].split("+") for pair in others.split()}, valued.split()
+
+
+def _invocation(words: Sequence[str], variables: frozenset[str]) -> Invocation:
+    command = os.path.basename(words[0]).removesuffix(".exe")
+    flags: set[str] = set()
+    arguments: list[tuple[str, str]] = []
+    unsure = ""  # the flag before this word, if it may take a value
+    rest = iter(words[1:])
+    for word in rest:
+        if word == "--":
+            arguments += [(word, "") for word in rest]
+        elif word.startswith("-") and word != "-":
+            names = _flags_in(word, command, rest)
+            flags.update(names)
+            is_open = command not in _SPELLINGS and "=" not in word and not word.startswith("--no-")
+            unsure = names[-1] if is_open else ""
+        elif "=" in word and command == "make":
+            variables |= {word}
+        else:
+            if not arguments and f"{command} {word}" in _SPELLINGS:
+                command = f"{command} {word}"
+            arguments.append((word, unsure and f"{unsure}={word}"))
+            unsure = ""
+    if command == "git push":  # a refspec says what to do, as well as to which branch
+        flags.update({"+": "force", ":": "delete"}.get(word[:1], "") for word, _ in arguments)
+        arguments = [(word.lstrip("+").rpartition(":")[2].removeprefix("refs/heads/"), "") for word, _ in arguments]
+    return Invocation(words[0], variables, frozenset(flags - {""}), arguments, command)
+
+
+def _flags_in(word: str, command: str, rest: Iterator[str]) -> list[str]:
+    """The flags in one word, such as `-rf`. One that takes a value takes the rest of the word, or the next one."""
+    others, valued = _spellings(command)
+    letters, sign, value = word.lstrip("-").partition("=")
+    is_cluster = not word.startswith("--") and (bool(others) or len(letters) <= 3) and letters not in valued
+    flags = []
+    for place, given in enumerate(letters if is_cluster else [letters], 1):
+        flags += others.get(given, [given])
+        if flags[-1] in valued:
+            attached = word.lstrip("-")[place:].removeprefix("=") if is_cluster else value
+            return [*flags, f"{flags[-1]}={attached or next(rest, '')}"]
+    return [*flags, f"{flags[-1]}={value}"] if sign and flags else flags or [word]
+
+
+def _is_covered(found: Invocation, wanted: Invocation, cwd: str) -> bool:
+    """Whether a command is the guarded one, or that and more."""
+    if not _is_same_program(found.program, wanted.program, cwd) or "help" in found.flags - wanted.flags:
+        return False
+    flags = found.flags.union(pair for _, pair in found.arguments if pair)
+    if not (wanted.flags <= flags and wanted.variables <= found.variables):
+        return False
+    needed = [word for word, pair in wanted.arguments if pair not in flags]
+    if found.command in _IN_ANY_ORDER and found.command == wanted.command:
+        return set(map(os.path.normpath, needed)) <= {os.path.normpath(word) for word, _ in found.arguments}
+    for word, may_be_a_value in found.arguments:
+        if needed and os.path.normpath(word) == os.path.normpath(needed[0]):
+            del needed[0]
+        elif not may_be_a_value:
+            break
+    return not needed
+
+
+def _is_same_program(found: str, wanted: str, cwd: str) -> bool:
+    """A guarded script is known by its folder too, and an installed program by its name."""
+    if os.path.basename(found).removesuffix(".exe") != os.path.basename(wanted).removesuffix(".exe"):
+        return False
+    if "/" not in wanted or (os.path.isabs(wanted) and os.path.dirname(wanted).endswith("bin")):
+        return True
+    ending = os.path.normpath(os.path.expanduser(wanted)).lstrip("./" + os.sep)
+    return _moved(cwd, found).endswith(os.sep + ending)
 
 
 # ██████████████████████████████████████████████████████████████████████████████████████████████████████████████████████
@@ -2685,9 +2941,9 @@ class Tally(Record):
 
 
 class Batch(Record):
-    """The entries that one stretch of a transcript has for the journal."""
+    """The entries that one stretch of a transcript has for one project's journal."""
 
-    project: Project | None  # None until the first entry tells it
+    project: Project
     entries: Sequence[Entry]
 
 
@@ -2708,15 +2964,13 @@ class Capture:
             seen.save()
             bookmark.unfiled = None
         try:
-            for batch in self._batches(bookmark, seen, fallback, register):
-                if batch.entries:
-                    append_journal(bookmark, batch.entries)
-                if batch.entries and batch.project:
-                    mark_session(batch.project, Journal.of(bookmark), batch.entries)
+            for stretch in self._stretches(bookmark, seen, fallback, register):
+                filed = [_file(batch, bookmark) for batch in stretch if batch.entries]
                 if seen.unsaved:  # the bookmark goes first: entries that count as seen are never read again
                     bookmark.but(stamp="", unfiled=seen.unsaved).save()
                     seen.save()
-                bookmark.save()
+                for saved in [bookmark, *(other for other in filed if other is not bookmark)]:
+                    saved.save()
         except Refusal as error:
             Bookmark.of(transcript).but(problem=describe(error), stamp=transcript_at(transcript).stamp).save()
             raise
@@ -2724,12 +2978,12 @@ class Capture:
 
     def preview(self, bookmark: Bookmark, fallback: Project | None) -> Iterator[Batch]:
         """What `read` would journal. Writes nothing."""
-        return self._batches(bookmark, Seen(), fallback, lambda project: project)
+        return chain.from_iterable(self._stretches(bookmark, Seen(), fallback, lambda project: project))
 
-    def _batches(
+    def _stretches(
         self, bookmark: Bookmark, seen: Seen, fallback: Project | None, enrol: Callable[[Project], Project]
-    ) -> Iterator[Batch]:
-        """Moves the bookmark past each batch before giving it. `enrol` is given a session's project at first sight."""
+    ) -> Iterator[list[Batch]]:
+        """Moves the bookmark past each stretch before giving it. `enrol` is given a project at first sight."""
         current = transcript_at(bookmark.transcript).stamp
         if bookmark.declined and not self.since:
             bookmark.declined = False
@@ -2740,41 +2994,68 @@ class Capture:
         bookmark.rewind_if_replaced()
         session = bookmark.session  # which the reader fills in as it goes
         lines = read_transcript(bookmark.transcript, session, bookmark.offset)
-        project = None
+        projects: dict[str, Project] = {}  # by the folder that the session has moved to
         has_more = True
         while has_more:
-            entries = self._unseen(lines, seen, bookmark)
-            has_more = len(entries) >= CAPTURE_BATCH
+            unseen = self._unseen(lines, seen, bookmark)
+            has_more = sum(map(len, unseen.values())) >= CAPTURE_BATCH
             bookmark.stamp = "" if has_more else current
             bookmark.problem = ""
-            if entries and not project and not session.ours:
-                project = _project_of(bookmark, fallback, enrol)
-                bookmark.project = project.key
-                self.tally.sessions += project.is_on and not session.agent
-            if session.ours or (project and not project.is_on):
+            batches: dict[str, Batch] = {}
+            for (_, folder), entries in unseen.items() if not session.ours else ():
+                if not projects:
+                    projects[""] = _project_of(bookmark, fallback, enrol)
+                    bookmark.project = projects[""].key
+                    self.tally.sessions += projects[""].is_on and not session.agent
+                project = projects[folder] = projects.get(folder) or _project_moved_to(folder, projects[""], enrol)
+                if project.is_on:
+                    self.tally.count_entries(entries)
+                    batch = batches.setdefault(project.key, Batch(project, []))
+                    batch.entries = [*batch.entries, *for_journal(entries, session, project)]
+            if session.ours or not all(project.is_on for project in projects.values()):
                 bookmark.session = session.but(pending={})  # not even a call without its result is kept
-                yield Batch(project, [])
-            else:
-                self.tally.count_entries(entries)
-                yield Batch(project, for_journal(entries, session, project) if project else [])
+            yield list(batches.values())
         self.tally.skipped_lines += max(session.skipped - skipped_before, 0)
 
-    def _unseen(self, lines: Iterator[tuple[Session, list[Entry], int]], seen: Seen, bookmark: Bookmark) -> list[Entry]:
-        """The next entries that were never captured."""
-        unseen: list[Entry] = []
-        for _, entries, offset in lines:
+    def _unseen(
+        self, lines: Iterator[tuple[Session, list[Entry], int]], seen: Seen, bookmark: Bookmark
+    ) -> dict[tuple[int, str], list[Entry]]:
+        """The next entries that were never captured, by each stay in a folder: its number, and `Session.moved_to`."""
+        unseen: dict[tuple[int, str], list[Entry]] = {}
+        stay = (0, "")
+        count = 0
+        for session, entries, offset in lines:
             if entries and entries[0].at < self.since:
                 bookmark.declined = True
-            else:
-                unseen += filter(seen.is_new, entries)
+            elif entries and (new := list(filter(seen.is_new, entries))):
+                stay = stay if stay[1] == session.moved_to else (stay[0] + 1, session.moved_to)
+                unseen.setdefault(stay, []).extend(new)
+                count += len(new)
             bookmark.offset = offset
-            if len(unseen) >= CAPTURE_BATCH:
+            if count >= CAPTURE_BATCH:
                 break
         return unseen
 
 
+def _file(batch: Batch, bookmark: Bookmark) -> Bookmark:
+    """Append to the session's journal in the batch's project, and return the bookmark that tells of that journal."""
+    if batch.project.key != bookmark.project:
+        bookmark.visited = unique([*bookmark.visited, batch.project.key])
+        bookmark = bookmark.visit(batch.project.key)
+    append_journal(bookmark, batch.entries)
+    mark_session(batch.project, Journal.of(bookmark), batch.entries)
+    return bookmark
+
+
+def _project_moved_to(folder: str, first: Project, enrol: Callable[[Project], Project]) -> Project:
+    """Another repository, or a folder that the person has named as a project. Any other is only a place to work in."""
+    found = find_project(folder)
+    is_a_project = found.git_dir or found.enabled is not None or project_with_key(found.key)
+    return enrol(found) if is_a_project and found.key != first.key else first
+
+
 def _project_of(bookmark: Bookmark, fallback: Project | None, enrol: Callable[[Project], Project]) -> Project:
-    """A session stays with the project that it was first filed under."""
+    """The project in which a session began. It stays the one that it was first filed under."""
     session = bookmark.session
     found = find_project(session.cwd, session.remote) if session.cwd else None
     first = project_with_key(bookmark.project)
@@ -2805,7 +3086,10 @@ def decline_history() -> None:
 
 def declined_until() -> str:
     """A time in the future came from a clock that was ahead. It becomes now, or nothing would be read until then."""
-    since = read_optional(home("receipts", "since")).strip()
+    path = home("receipts", "since")
+    since = read_optional(path).strip()
+    if len(since) != len(now()) and os.path.exists(path):  # damage does not take the person's no back
+        since = now(os.path.getmtime(path))
     if since > now():
         with suppress(OSError):
             decline_history()
@@ -2828,6 +3112,7 @@ class Bookmark(Record):
     declined: bool = False  # its opening was passed over, as history that the person did not want read
     problem: str = ""
     version: int = 1  # of the capture that began to read it
+    visited: tuple[str, ...] = ()  # the keys of other projects, in which the session has journals too
 
     @staticmethod
     def path_for(transcript: str) -> str:
@@ -2851,6 +3136,14 @@ class Bookmark(Record):
     def save(self) -> None:
         saved = {**self.fields(), "session": self.session.fields()}
         write_file(self.path_for(self.transcript), json.dumps(saved), durable=False)
+
+    def visit(self, project: str) -> Bookmark:
+        """What stands for the session in another project, with the cursors and the model's queue. It reads nothing."""
+        session = self.session.but(pending={}, prompts=(), skipped=0, cwd=self.session.moved_to or self.session.cwd)
+        return Bookmark.of(f"{self.transcript}#{project}").but(project=project, session=session)
+
+    def with_visits(self) -> list[Bookmark]:
+        return [self, *map(self.visit, self.visited)]
 
     def unread_bytes(self) -> int:
         return transcript_at(self.transcript).unread_bytes(self.offset)
@@ -2915,6 +3208,7 @@ MAX_REWIND = 50  # the latest prompts, that a rewind can take back
 MAX_LABEL_CHARS = 70  # of an option, where a transcript does not list them
 MAX_PENDING = 200  # calls without a result that are remembered: one that was interrupted never gets one
 UNDATED = "0"  # opens the key of an entry whose line has no time, and of no other
+GUARDED = "The user has guarded against"  # opens a refusal of ours, which is no error of the command's
 OUR_PROMPT = "memory.py model pass"  # opens every prompt of ours, so that its transcript is never taken for a session
 SHAPE_ERRORS = (KeyError, TypeError, AttributeError, ValueError, RecursionError)  # from JSON in an unexpected shape
 _BOM = b"\xef\xbb\xbf"
@@ -2962,6 +3256,7 @@ class Session(Record):
     is_automated: bool = False  # a program writes its prompts, which are then `relayed`
     prompts: tuple[str, ...] = ()  # the latest that stand: each one's key, and the host's mark for rewinding to it
     branch: str = ""  # the last that its transcript names
+    moved_to: str = ""  # the folder that it is in now, if that is not `cwd`, in which it began
 
 
 def read_transcript(
@@ -3044,6 +3339,12 @@ class Reader:
 
     # What a host's class calls. Each `key` is the host's own id for the step, if it has one.
 
+    def stands_in(self, folder: object) -> None:
+        """Where the session is at the present line, if that says."""
+        self.session.cwd = self.session.cwd or str(folder or "")
+        if folder:
+            self.session.moved_to = "" if folder == self.session.cwd else str(folder)
+
     def person(self, text: str, key: str = "", aside: bool = False) -> Iterator[Entry]:
         """What the person typed in a message, if anything."""
         if text.lstrip().startswith(OUR_PROMPT):
@@ -3086,6 +3387,8 @@ class Reader:
     def result(self, key: str, status: int, output: str) -> Entry:
         """The step that a call turns out to be. Of its output, only what says why it failed is kept."""
         role, text = self.pending.pop(key, ("result", ""))
+        if status and GUARDED in output[:200]:
+            return Entry("result", "", key=key, exit=status)
         if role != "result" and FRAME_CLOSING in output:  # some hosts add what we recall to the output
             output = without_frames(output)
         if role == "result" or (not status and (role != "command" or not hidden_error_lines(text, output))):
@@ -3533,7 +3836,8 @@ def session_journals(prefix: str) -> list[tuple[str, Json]]:
     if wanted not in sessions and len(sessions) > 1:
         raise Refusal(f"more than one session starts with {clip(wanted, 60)!r}; give more of it")
     found = sessions.get(wanted) or next(iter(sessions.values()), [])
-    return sorted(found, key=lambda journal: "agent" in journal[1])
+    here = find_project().folder("")  # a session that moved has a journal in each project
+    return sorted(found, key=lambda journal: ("agent" in journal[1], not journal[0].startswith(here)))
 
 
 def read_session(path: str) -> Iterator[Entry]:
@@ -3663,7 +3967,9 @@ def learn_from(proposals: Iterable[Proposal], sources: Sequence[Source], store: 
             drop_proposal(error, tally)
             continue
         if not _was_erased_since(lesson):
+            store.lifts_guards = lesson.actor == "human"  # word for word, and not as a model has read them
             outcome = learn(store, lesson, store.named(proposal.confirms)[:1], store.named(proposal.amends)[:1])
+            store.lifts_guards = False
             if outcome.is_new or outcome.is_reinforced:
                 tally.count_lesson(outcome.lesson, outcome.is_new)
             if outcome.lesson.state != CANDIDATE:
@@ -3830,7 +4136,10 @@ class Cursor(Record):
     def of(cls, journal: Journal, learner: str) -> Cursor:
         fresh = cls(f"{journal.project}/{journal.name}", learner, LEARNERS[learner])
         saved = cls.restored({**read_state(fresh.path), "journal": fresh.journal, "learner": learner})
-        return saved if saved and saved.offset >= 0 else fresh
+        if saved and saved.offset >= 0:
+            return saved
+        is_lost_mark = learner == "history" and os.path.exists(fresh.path)  # which kept old sessions from a model
+        return fresh.but(offset=file_size(journal.path)) if is_lost_mark else fresh
 
     @property
     def path(self) -> str:
@@ -6077,7 +6386,7 @@ def model_ready(origin: Session | None = None) -> bool:
     target = model_target(origin)
     if any(key.startswith("distil") for key in stray_settings()):  # it may be a misspelt way of saying no
         return False
-    if not setting("distill.enabled"):
+    if not setting("distill.enabled") or is_emptied("config.json"):
         return False
     return target == "command" or (target in HOSTS and HOSTS[target].has_model and bool(shutil.which(target)))
 
@@ -6232,10 +6541,22 @@ class Store:
         self.own = [shelf for shelf in self.shelves if shelf.scope in OWN_SCOPES]
         self.trusted = [shelf for shelf in self.shelves if shelf.scope != "pool"]
         self.originals: dict[str, bytes | None] | None = None  # of the files that it changes, if `undo` may need them
+        self.lifts_guards = False  # the person's own words are being saved, which may replace a guarded lesson
 
     def seen_from(self, project: Project) -> Store:
         """Another project's view, through the same open index."""
         return Store(project, self.index)
+
+    def owning(self, lesson: Lesson) -> Store:
+        """The view of the project whose lesson this is: an id acts there, wherever it is typed."""
+        folder = os.path.dirname(lesson.path)
+        for project in () if folder == self.shelf(lesson.scope).path else all_projects():
+            if any(shelf.path == folder for shelf in lesson_shelves(project)):
+                other = self.seen_from(project)
+                other.originals = self.originals
+                other.lifts_guards = self.lifts_guards
+                return other
+        return self
 
     def close(self) -> None:
         """Let go of the index. It opens again when it is next needed."""
@@ -6248,7 +6569,7 @@ class Store:
         return self.index.lessons([shelf for shelf in self.shelves if shelf.scope in scopes], states)
 
     def lesson(self, prefix: str) -> Lesson:
-        """The one lesson whose id starts with `prefix`, in this project or else in any other."""
+        """The one lesson whose id starts with `prefix`: in this project or, given six digits or more, in any other."""
         hit = self.look_up(prefix, "lesson") or self.find(prefix)
         if not hit.lesson:
             erasing = f", and `forget --session {hit.ref}` erases its session" if hit.type == "journal" else ""
@@ -6265,8 +6586,9 @@ class Store:
         digits = id_digits(prefix.strip().lower())
         if not (digits.isalnum() and digits.isascii()):
             return None
-        for projects in ([self.project], all_projects()):
+        for projects in ([self.project], all_projects() if len(digits) >= _MIN_ID_DIGITS else []):
             hits = self.index.starting(shelves_of(projects, *types), id_key(digits))
+            hits = [hit for hit in hits if hit.type != "wiki" or is_page_of(hit.path, projects)]
             by_present_id = [hit for hit in hits if id_digits(hit.id).startswith(digits)]
             hits = by_present_id or hits
             if len({hit.id for hit in hits}) > 1:
@@ -6508,13 +6830,22 @@ class Store:
 
     def settle_with_team(self) -> None:
         """Settle our own lessons against the team's, which arrive through git without passing through here."""
-        for theirs in filter(stance_of, self.lessons(["team"])):
-            for ours in self.neighbours(theirs):
-                if ours.is_own and ours.state == "active" and conflict(ours, theirs):
-                    self.settle(ours)
+        for theirs in self.lessons(["team"]):
+            for ours in self.opposing(theirs):
+                self.settle(ours)
+
+    def opposing(self, theirs: Lesson) -> list[Lesson]:
+        """The person's active lessons that one of the team's contradicts, whether or not that has been settled."""
+        if theirs.errors or len(theirs.body) >= MAX_STANCE_CHARS or not any(map(self.index.size, self.own)):
+            return []
+        return [x for x in self.neighbours(theirs) if x.is_own and x.state == "active" and conflict(x, theirs)]
 
     def _supersede(self, newer: Lesson, older: Lesson) -> Lesson:
         """Returns the newer. A narrower or a passing lesson only hides the older one, where and while it holds."""
+        guards = guards_of(older)
+        if guards and not self.lifts_guards:
+            unclaimed = tuple(known for known in newer.supersedes if known not in older.ids)
+            return self._dispute(self.change(newer, supersedes=unclaimed), older) if newer.is_own else newer
         if set(older.ids).isdisjoint(newer.supersedes):
             newer = self.change(newer, supersedes=extended(newer.supersedes, [older.id]))
         if newer.is_own and (inherited := _inherited(newer, older)):
@@ -6524,6 +6855,10 @@ class Store:
             remaining = tuple(known for known in older.supersedes if known not in newer.ids)
             if ends or remaining != older.supersedes:
                 self.change(older, state="superseded" if ends else older.state, supersedes=remaining)
+            if ends and guards:
+                change_guards(self, lifted=guards)
+                known = short_id(older.id)
+                notify(f"lifted {known}", f"You replaced lesson {known}, so `{guards[0].prefix}` is guarded no longer.")
         return newer
 
     def _dispute(self, lesson: Lesson, other: Lesson) -> Lesson:
@@ -6622,7 +6957,10 @@ _CHANGE = r"\b(?:now|going forward|instead|actually|anymore|no longer|switch\w*|
 _RULE_OPENINGS = ("use ", "always ", "never ", "don't ", "do not ", "prefer ", "we use ", "we switched ", "stop ")
 MAX_STANCE_CHARS = 300  # a longer rule says several things
 MAX_PLAIN_QUOTE_CHARS = 160  # a longer quote holds more than the rule
-SAME_WORDS = 0.8  # of their telling terms, that two lessons share when one only adds a word or two
+_EMPTY_WORDS = frozenset(
+    "a actually also always an are be do does ever is it just must please really should that the we will you".split()
+)
+_DENIAL = r"never|not|no|avoid|\w+n't|dont"
 MIN_SAME_WORDS = 3
 
 
@@ -6782,6 +7120,8 @@ def same_lesson(one: Lesson, other: Lesson) -> bool:
     if one.errors and other.errors and one.fix and other.fix:
         shares_an_error = not set(map(signature, one.errors)).isdisjoint(map(signature, other.errors))
         return shares_an_error and _programs_in(one.fix) == _programs_in(other.fix)
+    if differ_in_one_word(one.body, other.body):
+        return False
     first = stance_of(one)
     second = stance_of(other)
     return _same_stance(first, second) if first and second else _same_words(one.body, other.body)
@@ -6802,11 +7142,21 @@ def _same_stance(first: Stance, second: Stance) -> bool:
 
 
 def _same_words(one: str, other: str) -> bool:
-    ours = set(terms(one)) - common_terms()
-    theirs = set(terms(other)) - common_terms()
-    negations = {bool(re.search(_AGAINST, text.lower().replace("’", "'"))) for text in (one, other)}
-    nested = ours <= theirs or theirs <= ours
-    return nested and len(negations) == 1 and len(ours & theirs) >= max(MIN_SAME_WORDS, SAME_WORDS * len(ours | theirs))
+    """Any other word, or another order, may be what a fact is about: "tenant A", "from" and "to", who calls whom."""
+    return len(_telling_words(one)) >= MIN_SAME_WORDS and _telling_words(one) == _telling_words(other)
+
+
+def differ_in_one_word(one: str, other: str) -> bool:
+    """Whether two texts say the same of different things. The first word may be only another way to give an order."""
+    ours = _telling_words(one)[1:]
+    theirs = _telling_words(other)[1:]
+    return len(ours) == len(theirs) > 1 and sum(mine != other for mine, other in zip(ours, theirs)) == 1
+
+
+def _telling_words(text: str) -> list[str]:
+    words = re.findall(r"[\w'+#-]+(?:\.\w+)*", text[:MAX_PROPOSED_CHARS].replace("’", "'"))
+    telling = (word for at, word in enumerate(words) if word.lower() not in _EMPTY_WORDS or (at and word == "A"))
+    return ["not" if re.fullmatch(_DENIAL, word) else " ".join(terms(word)) or word for word in map(str.lower, telling)]
 
 
 # ══ Lesson files ══════════════════════════════════════════════════════════════════════════════════════════════════════
@@ -7196,7 +7546,7 @@ class Host:
 
     def entries(self, line: Json, reader: Reader) -> Iterator[Entry]:
         """The steps in one line. What the line tells of the session goes into `reader.session`."""
-        reader.session.cwd = reader.session.cwd or str(line.get("cwd") or "")
+        reader.stands_in(line.get("cwd"))
         message = line if "role" in line else line["message"]
         role = str(message["role"]).strip().lower()
         text = text_of(message["content"])
@@ -7555,8 +7905,8 @@ class Claude(SettingsHost):
             return
         if not session.id:
             session.id = str(line.get("sessionId", ""))
-            session.cwd = str(line.get("cwd", ""))
             session.agent = str(line.get("agentId") or "") if line.get("isSidechain") else ""
+        reader.stands_in(line.get("cwd"))
         session.branch = str(line.get("gitBranch") or session.branch).removeprefix("HEAD")[:200]
         content = line["message"]["content"]
         blocks = content if isinstance(content, list) else []
@@ -7717,6 +8067,7 @@ class Codex(SettingsHost):
             return  # a subagent's copy of its parent's turns
         elif kind == "turn_context":
             session.model = str(payload.get("model") or session.model)
+            reader.stands_in(payload.get("cwd"))
         elif kind == "response_item":
             yield from self._tool_traffic(payload, reader)
         elif kind == "event_msg" and payload.get("type") == "item_completed":
@@ -8061,7 +8412,7 @@ class Qwen(SettingsHost):
         key = str(line.get("uuid", ""))
         session = reader.session
         session.id = session.id or str(line["sessionId"])
-        session.cwd = str(line.get("cwd") or session.cwd)
+        reader.stands_in(line.get("cwd"))
         session.branch = str(line.get("gitBranch") or session.branch)[:200]
         if kind == "user" and line.get("provenance", "real_user") == "real_user" and not line.get("isSidechain"):
             untagged = [part for part in line["message"]["parts"] if not text_of(part).startswith("<qwen:")]
@@ -8169,7 +8520,7 @@ class Copilot(SettingsHost):
         if kind in ("session.start", "session.resume", "session.context_changed"):
             place = data.get("context") or data
             session.id = session.id or str(data["sessionId"])
-            session.cwd = str(place.get("cwd") or session.cwd)
+            reader.stands_in(place.get("cwd"))
             session.branch = str(place.get("branch") or "")[:200]
         elif kind == "user.message" and not is_subagents and data.get("source") in (None, "user"):
             yield from reader.person(data["content"], key)
@@ -8638,9 +8989,8 @@ _TABLES = {  # each table of sessions with that of their messages, and that of t
 @contextmanager
 def _session_tables(database: str) -> Iterator[tuple[sqlite3.Connection, set[str]]]:
     """OpenCode's database, read-only, and the names of its tables. It holds logins too, which no query here names."""
-    address = "".join(f"%{ord(sign):02x}" if sign in "%?#" else sign for sign in database.replace(os.sep, "/"))
     try:
-        with closing(sqlite3.connect(f"file:{address}?mode=ro", uri=True, timeout=0.2)) as db:
+        with closing(sqlite3.connect(f"{database_uri(database)}?mode=ro", uri=True, timeout=0.2)) as db:
             db.text_factory = lambda data: data.decode("utf-8", "replace")
             yield db, {name for (name,) in db.execute("SELECT name FROM sqlite_master")}
     except sqlite3.Error as error:
@@ -8972,6 +9322,16 @@ def shelves_of(projects: Iterable[Project], *types: str) -> list[Shelf]:
         if "pack" in types and inside(pack := os.path.join(project.root, PROJECT_PACK), project.root):
             found.append(Shelf(pack, "pack"))
     return list({shelf.path: shelf for shelf in found}.values())
+
+
+def is_page_of(path: str, projects: Collection[Project]) -> bool:
+    """Whether a page of the wiki draws on no other projects than these. An earlier release's tells by its folder."""
+    named = journal_header(path).get("project") if os.path.isfile(path) else None
+    if named:
+        return {project.key for project in projects}.issuperset(map(str, named if isinstance(named, list) else [named]))
+    below = os.path.relpath(path, wiki_folder()).split(os.sep)
+    others = {slug(other.name) for other in all_projects()} - {slug(project.name) for project in projects}
+    return below[0] != "projects" or others.isdisjoint(below[1:2])
 
 
 def finding_shelves(project: Project) -> list[Shelf]:
@@ -9371,6 +9731,7 @@ SHELF_ROWS = 1 << 32  # each shelf has its own range of row ids, so a query neve
 SMALL_SHELF = 200  # a hook checks every file of a shelf up to this size, and only the folder's time above it
 MAX_QUERY_TERMS = 60  # of a longer query, its first and its last
 MAX_SELECTS = 190  # of five values each: SQLite before 3.32 binds at most 999
+HOOK_WAIT = 0.1  # seconds, for another process to let go of the index
 _LARGE_FILE = 1_000_000  # bytes; with a deadline, a larger file is left for the worker
 _POSTINGS = "FROM words WHERE words MATCH ? AND rowid BETWEEN ? AND ?"
 
@@ -9402,6 +9763,7 @@ class Database:
     def __init__(self, deadline: Deadline) -> None:
         self._deadline = deadline
         self._connection: sqlite3.Connection | None = None
+        self._is_peeking = False
 
     @property
     def connection(self) -> sqlite3.Connection:
@@ -9410,7 +9772,23 @@ class Database:
         return self._connection
 
     def execute(self, sql: str, values: Sequence[object] | Json = ()) -> sqlite3.Cursor:
+        try:
+            return self.connection.execute(sql, values)
+        except sqlite3.OperationalError as error:
+            if not self._is_held_up(error) or self.connection.in_transaction:
+                raise
+        self._peek()
         return self.connection.execute(sql, values)
+
+    def _is_held_up(self, error: sqlite3.Error) -> bool:
+        return self._deadline.is_set and "locked" in str(error)
+
+    def _peek(self) -> None:
+        """A hook does not wait for another process. It reads the file past the lock, and writes to a copy."""
+        self.close()
+        self._is_peeking = True
+        address = f"{database_uri(home('cache', 'index.db'))}?immutable=1"
+        self._connection = sqlite3.connect(address, uri=True, isolation_level=None)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -9419,33 +9797,48 @@ class Database:
             self.execute(f"PRAGMA user_version = {INDEX_VERSION}")  # only a real write shows that writing works
 
         self._writing(begin)
-        with self.connection:
-            yield
+        try:
+            with self.connection:
+                yield
+        except sqlite3.OperationalError as error:
+            if self._is_held_up(error):  # by a reader, which would hold up each later write too
+                self._peek()
+            raise
 
     def close(self) -> None:
         if self._connection:
             self._connection.close()
         self._connection = None
 
-    def discard(self) -> None:
+    def discard(self) -> bool:
+        """Returns whether the file is gone, or empty."""
         self.close()
         try:
+            if self._is_peeking:
+                raise BlockingIOError  # what looks like damage may be another's write, half done
             for suffix in ("-journal", "-wal", "-shm", ""):
                 remove_file(home("cache", "index.db" + suffix))
+            return True
         except OSError:  # the home is read-only or, on Windows, another process has the file open
             self._connection = sqlite3.connect(":memory:", isolation_level=None)
             self._connection.executescript(_SCHEMA)
-            with suppress(sqlite3.Error), closing(sqlite3.connect(home("cache", "index.db"))) as file:
+        with (
+            suppress(sqlite3.Error),
+            closing(sqlite3.connect(home("cache", "index.db"), self._deadline.left(2))) as file,
+        ):
+            if not self._is_peeking:
                 file.execute("BEGIN EXCLUSIVE")  # or a backup would wait for ever
                 file.rollback()
-                self._connection.backup(file)
+                self.connection.backup(file)
+                return True
+        return False
 
     def _open(self) -> None:
         with suppress(OSError):
             if os.path.isdir(home()) and not os.path.isdir(home("cache")):
                 os.makedirs(home("cache"), exist_ok=True)
         try:
-            wait = max(self._deadline.left(LOCK_SECONDS), 0.05)
+            wait = HOOK_WAIT if self._deadline.is_set else LOCK_SECONDS
             self._connection = sqlite3.connect(home("cache", "index.db"), timeout=wait, isolation_level=None)
         except sqlite3.OperationalError:  # no home yet, or one that cannot be written
             self._connection = sqlite3.connect(":memory:", isolation_level=None)
@@ -9514,10 +9907,10 @@ class Index:
         self._numbers = {}
         self._shelves = {}
 
-    def discard(self) -> None:
-        """Throw the cache away."""
+    def discard(self) -> bool:
+        """Throw the cache away, and say whether nothing of it is left."""
         self.close()
-        self._db.discard()
+        return self._db.discard()
 
     # Mirroring the files
 
@@ -9581,6 +9974,8 @@ class Index:
                 except sqlite3.OperationalError as error:
                     if "locked" not in str(error) or not self.quick:
                         raise
+                    if self.deadline.is_set:  # by now on a copy
+                        self._sweep(shelf, name, current)
                     self.is_behind = True
             if name in self._numbers:
                 wanted.append(self._numbers[name])
@@ -10301,6 +10696,7 @@ def _look_alike(one: Lesson, other: Lesson) -> bool:
     comparable = (one.kind == "preference") == (other.kind == "preference")
     if (one.expires, one.hosts) != (other.expires, other.hosts):  # one lesson could not stand for both
         return False
+    comparable = comparable and not differ_in_one_word(one.body, other.body)
     return same_lesson(one, other) or (comparable and similarity(one.text, other.text) >= CLUSTER_SIMILARITY)
 
 
@@ -10341,6 +10737,8 @@ def _merge(store: Store, heir: Lesson, parents: Sequence[Lesson]) -> Lesson:
 
 ERASED = "[forgotten]"  # what stands in the place of erased words
 MIN_ERASED_BYTES = 6  # a shorter text says nothing private, and stands in too many other places
+MIN_TELLING_BYTES = 25  # of a title or a fix of one or two words
+MAX_WHOLE_CHARS = 300  # a longer text is often copied in part, so its sentences are erased one by one too
 _RETRACTION = "The lesson beside this file is retracted. Delete this file to restore it.\n"
 _TEXT_FILES = (".md", ".json", ".jsonl", ".log", ".tmp", ".html", ".txt", ".graphml")
 
@@ -10356,7 +10754,6 @@ def forget(store: Store, lesson: Lesson) -> None:
             else:
                 store.keep_original(copy.path + RETRACTED)
                 write_file(copy.path + RETRACTED, _RETRACTION)
-        set_guard(store, lesson, None)
 
 
 def restore(store: Store, lesson: Lesson) -> Lesson:
@@ -10372,6 +10769,12 @@ def restore(store: Store, lesson: Lesson) -> Lesson:
         return store.settle(store.change(lesson, **changes))
 
 
+class Erasure(Record):
+    lessons: Sequence[Lesson]  # that were removed
+    words: Sequence[str]  # that no file may hold now
+    holders: Sequence[str]  # the ids of other lessons that do
+
+
 def erase(store: Store, lessons: Sequence[Lesson], said: Sequence[str] = (), doomed: Sequence[str] = ()) -> list[str]:
     """Remove lessons for good, and take their words out of every file of ours. Returns the ids of those that keep some.
 
@@ -10380,37 +10783,63 @@ def erase(store: Store, lessons: Sequence[Lesson], said: Sequence[str] = (), doo
     """
     with home_lock("capture"), store.locked():
         others = _every_lesson(store)
-        ids = {known for lesson in lessons for known in lesson.ids}
-        merged = {known for lesson in lessons for known in lesson.parents}
+        own = [lesson for lesson in lessons if lesson.is_own]  # a repository's file can claim any former id or parent
+        ids = {*(lesson.id for lesson in lessons), *(known for lesson in own for known in lesson.former_ids)}
+        merged = {known for lesson in own for known in lesson.parents}
         gone = [*lessons, *(x for x in others if x.id in ids or (x.id in merged and x.state == "archived"))]
-        words = unique(chain.from_iterable(map(_telling_texts, gone)))
+        words = erased_words(gone)
         removed = {*(lesson.path for lesson in gone), *doomed}
         others = [lesson for lesson in others if lesson.path not in removed]
         for lesson in others:
             quotes = tuple(evidence.but(quote=_blanked(evidence.quote, words)) for evidence in lesson.evidence)
             if lesson.is_own and quotes != lesson.evidence:
                 store.change(lesson, evidence=quotes)
-        for path in _files_with_text(store.project, spared={*removed, *(lesson.path for lesson in others)}):
-            _blank_file(path, words if os.path.basename(os.path.dirname(path)) == "journal" else [*words, *said])
+        spared = {*removed, *(lesson.path for lesson in others)}
+        for path in _our_files(store.project):
+            if path.endswith(_TEXT_FILES) and path not in spared:
+                _blank_file(path, words if os.path.basename(os.path.dirname(path)) == "journal" else [*words, *said])
+        quoting = [x for x in read_guards() if any(map(x.is_of, gone)) or _blanked(x.reason, words) != x.reason]
+        change_guards(store, quoting, [guard.but(reason=ERASED, path="") for guard in quoting])
         for path in [*list_folder(home("cache", "vectors"), "lessons.db"), *list_folder(home("cache", "watch"))]:
             remove_file(path)
         for project in all_projects():
             shutil.rmtree(project.folder("wins"), ignore_errors=True)
         for folder in (skill_cache(""), home("undo")):
             shutil.rmtree(folder, ignore_errors=True)
-        store.index.discard()
+        if not store.index.discard():
+            raise Failure(
+                f"{home('cache', 'index.db')} is in use and holds the words; close what has it open, and repeat"
+            )
         for lesson in reversed(gone):  # what was named goes last, so that an erasure that is killed can be run again
-            _remove_for_good(store, lesson)
+            _remove_for_good(lesson, kept={known for other in others for known in other.ids})
         for path in reversed(doomed):
             remove_file(path)
         store.index.discard()  # a reader may have filled it meanwhile
     return [lesson.id for lesson in others if _blanked(lesson.text, words) != lesson.text]
 
 
-def _telling_texts(lesson: Lesson) -> list[str]:
-    """A title such as "Database" gives nothing away, and stands in many places that have nothing to do with it."""
-    is_label = len(lesson.title.split()) < 3 and len(lesson.title.encode()) < 25
-    return [lesson.body, *([] if is_label else [lesson.title]), *(evidence.quote for evidence in lesson.evidence)]
+def erased_words(lessons: Iterable[Lesson]) -> tuple[str, ...]:
+    """All that lessons say. A title such as "Database" gives nothing away, and stands in many unrelated places."""
+    texts = []
+    for lesson in lessons:
+        telling = (x for x in (lesson.title, *lesson.fix) if len(x.split()) > 2 or len(x.encode()) >= MIN_TELLING_BYTES)
+        texts += [lesson.body, *telling, *(evidence.quote for evidence in lesson.evidence)]
+        if len(lesson.body) > MAX_WHOLE_CHARS:
+            texts += [sentence for sentence in sentences_in(lesson.body) if len(sentence) >= 2 * MIN_TELLING_BYTES][
+                :200
+            ]
+    return unique(texts)
+
+
+def files_holding(project: Project, words: Sequence[str]) -> list[str]:
+    """Our files, of any kind, in which erased words still stand."""
+    holding = []
+    for path in _our_files(project) if words else ():
+        with suppress(FileNotFoundError):
+            text = _text_in(path)
+            if _blanked(text, words) != text:
+                holding.append(path)
+    return holding
 
 
 def find_session(store: Store, prefix: str) -> str:
@@ -10424,11 +10853,8 @@ def find_session(store: Store, prefix: str) -> str:
     raise Refusal(f"{count} session starts with {clip(prefix, 60)!r}; `sessions` lists them")
 
 
-def erase_session(store: Store, session: str) -> tuple[list[Lesson], list[str]]:
-    """Remove a session's journal and the lessons that rest on it alone; others only lose its quotes.
-
-    Returns the lessons removed, and the ids of those that still hold their words.
-    """
+def erase_session(store: Store, session: str) -> Erasure:
+    """Remove a session's journal and the lessons that rest on it alone; others only lose its quotes."""
     alone = []
     for lesson in (lesson for lesson in _every_lesson(store) if lesson.is_own):
         remaining = tuple(evidence for evidence in lesson.evidence if evidence.session != session)
@@ -10443,11 +10869,13 @@ def erase_session(store: Store, session: str) -> tuple[list[Lesson], list[str]]:
     with journals_locked(Deadline()):
         holders = erase(store, alone, said, [*paths, ContextLog(session).path])
         for bookmark in Bookmark.all():
-            if Journal.of(bookmark).path in paths:
+            if Journal.of(bookmark).path in paths or bookmark.session.id == session:
                 rewind_cursors(bookmark)  # if the session goes on, its journal starts afresh
-                bookmark.but(journal_size=0).save()
+                bookmark.but(journal_size=0, session=bookmark.session.but(pending={})).save()
                 remove_file(Job.path_for(bookmark.transcript))
-    return alone, holders
+    for text in map(_text_in, _journal_sessions()):  # what another session said too is its own
+        said = [phrase for phrase in said if _blanked(text, [phrase]) == text] if _blanked(text, said) != text else said
+    return Erasure(alone, [*erased_words(alone), *said], holders)
 
 
 def _journal_sessions() -> dict[str, str]:
@@ -10462,52 +10890,61 @@ def _every_lesson(store: Store) -> list[Lesson]:
     return store.index.lessons([*own, *lesson_shelves(store.project, ["team"])], ALL_STATES)
 
 
-def _remove_for_good(store: Store, lesson: Lesson) -> None:
-    set_guard(store, lesson, None)
+def _remove_for_good(lesson: Lesson, kept: Collection[str]) -> None:
     for known in lesson.ids:
-        if re.fullmatch(r"blake3:[0-9a-f]{64}", known):
+        if re.fullmatch(r"blake3:[0-9a-f]{64}", known) and (known == lesson.id or known not in kept):
             write_file(tombstone(known), "")
     remove_file(lesson.path)
     remove_file(lesson.path + RETRACTED)
 
 
-def _files_with_text(project: Project, spared: Collection[str]) -> Iterator[str]:
-    """Our files that may repeat what was said: not settings, the pack, backups, ids, or what others have signed."""
+def _our_files(project: Project) -> Iterator[str]:
+    """Those that may repeat what was said: not settings, the pack, backups, ids, or what others have signed."""
     not_ours = [*map(home, ("pack", "bin", "backups", "pool", "ledger")), *persons_paths()]
     prefixes = tuple(os.path.join(path, "") for path in not_ours if path not in map(home, ("projects", "wiki")))
     in_repository = [project.shared("project")] if setting("store.repository") else []
     for folder in [home(), *filter(is_private, outboxes()), *in_repository]:
         for path in walk_files(folder, (".git",)):
             is_setting = os.path.dirname(path) == home() and path.endswith(".json")
-            if path.endswith(_TEXT_FILES) and not (
-                is_setting or (path + os.sep).startswith(prefixes) or path in spared
-            ):
+            if not is_setting and not (path + os.sep).startswith(prefixes) and not path.endswith("-pieces.db"):
                 yield path
 
 
-def _blank_file(path: str, phrases: Iterable[str]) -> None:
+def _text_in(path: str) -> str:
     data = read_part(path, size=file_size(path))
-    before = decode(data) if is_wide(data) else data.decode("utf-8", "surrogateescape")
+    return decode(data) if is_wide(data) else data.decode("utf-8", "surrogateescape")
+
+
+def _blank_file(path: str, phrases: Iterable[str]) -> None:
+    before = _text_in(path)
     if (after := _blanked(before, phrases)) != before:
         write_file(path, after.encode("utf-8", "surrogateescape"))
 
 
 def _blanked(text: str, phrases: Iterable[str]) -> str:
-    """A text without some phrases, however they are wrapped, cased or escaped.
+    """A text without some phrases, however they are wrapped, cased, escaped or quoted for a shell.
 
     It keeps its length in bytes, so that offsets into a journal stay right. Part of a word is left alone, and so is
     one word that is a key or a heading.
     """
     lowered = text.lower()
-    stripped = (phrase.strip(" .…") for phrase in phrases)
+    stripped = (phrase.strip(" .…\"'\\") for phrase in phrases)
     for phrase in sorted((x for x in stripped if len(x.encode()) >= MIN_ERASED_BYTES), key=len, reverse=True):
         spellings = (json.dumps(phrase)[1:-1], json.dumps(phrase, ensure_ascii=False)[1:-1], phrase)
         for words in map(str.split, unique(spellings)):
-            if max(words, key=len).lower() in lowered:
-                wrapped = r"[\s>]{1,40}".join(map(re.escape, words))
+            plain = [part for word in words for part in re.split(r"[\"'\\$`!]", word)]
+            if all(part.lower() in lowered for part in sorted(plain, key=len)[-3:]):
+                wrapped = r"(?:[\s>]|\\+[ n]){1,40}".join(re.sub(r"""["'\\]+|.""", _however_quoted, x) for x in words)
                 ending = r"(?![a-z0-9])" if len(words) > 1 else r"(?![a-z0-9/]|\"?:| ·)"
                 text = re.sub(rf"(?i)(?:(?<![a-z0-9\\])|(?<=\\[nt])){wrapped}{ending}", _blank, text)
     return text
+
+
+def _however_quoted(sign: re.Match[str]) -> str:
+    """A shell spells an apostrophe as `'"'"'` or `'\\''`, and JSON adds backslashes of its own."""
+    if sign[0][0] in "\"'\\":
+        return r"""["'\\]{1,40}"""
+    return r"\\{0,4}" * (sign[0] in "$`!") + re.escape(sign[0])
 
 
 def _blank(found: re.Match[str]) -> str:
@@ -10616,6 +11053,8 @@ class LastChange(Record):
                     raise Refusal(f"{reversal.path} has changed since `{self.what}`, so that cannot be undone")
             for reversal in sorted(self.reversals, key=lambda reversal: reversal.before is None):
                 reversal.apply()
+                if reversal.path == home("guards.json"):
+                    write_choices("guards.json", read_json(reversal.path) or {"guards": []})
             remove_file(self.path)
 
 
@@ -12193,6 +12632,7 @@ def purged_paths() -> list[str]:
 # ══ Doctor ════════════════════════════════════════════════════════════════════════════════════════════════════════════
 
 
+MIN_FREE_BYTES = 100_000
 _LOGGED_OUT = r"(?i)log.?in|logged|401|credential|unauthori[sz]ed"
 
 
@@ -12210,7 +12650,8 @@ def diagnose() -> Iterator[Diagnosis]:
         _diagnose_sqlite(),
         _diagnose_file("settings", "config.json", _check_settings),
         _diagnose_file("projects", "projects.json", lambda: plural(len(all_projects()), "project")),
-        _diagnose_file("guards", "guards.json", lambda: plural(len(read_guards()), "guard")),
+        _diagnose_file("guards", "guards.json", _check_guards),
+        *_diagnose_disk(),
     ]
     if faults := [diagnosis for diagnosis in basics if not diagnosis.ok]:  # every later check needs these
         yield from faults
@@ -12240,12 +12681,29 @@ def _diagnose_sqlite() -> Diagnosis:
 
 def _diagnose_file(check: str, name: str, read: Callable[[], str]) -> Diagnosis:
     try:
+        if is_emptied(name):
+            raise Refusal(f"{home(name)} has been emptied or lost")
         return Diagnosis(check, True, read())
     except Refusal as error:
-        variable = re.match(r"MEMORY_\w+", str(error))
-        return Diagnosis(
-            check, False, describe(error), f"unset {variable[0]}" if variable else _edit_command(home(name))
-        )
+        fix = _edit_command(home(name))
+        if variable := re.match(r"MEMORY_\w+", str(error)):
+            fix = f"unset {variable[0]}"
+        elif os.path.exists(last_good(name)):
+            fix = f"{shlex.join(['cp', last_good(name), home(name)])}  # the last good copy"
+        elif is_emptied(name):
+            fix = f"rm {shlex.quote(home(name))}  # and then choose again"
+        return Diagnosis(check, False, describe(error), fix)
+
+
+def _check_guards() -> str:
+    if warning := guards_warning():
+        raise Refusal(warning)
+    return plural(len(read_guards()), "guard")
+
+
+def _diagnose_disk() -> Iterator[Diagnosis]:
+    if os.path.isdir(home()) and shutil.disk_usage(home()).free < MIN_FREE_BYTES:
+        yield Diagnosis("disk", False, "it is full, so nothing new is kept", f"df -h {shlex.quote(home())}")
 
 
 def _check_settings() -> str:
@@ -12925,6 +13383,9 @@ def _search(args: argparse.Namespace) -> Report | None:
 def _conditions(args: argparse.Namespace, project: Project) -> list[Callable[[Hit], bool]]:
     """What a hit must meet, by the options of `search`."""
     conditions: list[Callable[[Hit], bool]] = []
+    if not args.all_projects and os.path.isdir(wiki_folder()):  # which every project shares
+        chosen = [named_project(args.project) if args.project else project]
+        conditions.append(lambda hit: hit.type != "wiki" or is_page_of(hit.path, chosen))
     if args.kind or args.min_confidence:
         conditions.append(lambda hit: _passes(args, hit.lesson))
     if args.since is not None:
@@ -13046,7 +13507,7 @@ def _show(args: argparse.Namespace) -> Report:
     store = current_store()
     hit = store.look_up(args.id, "lesson")
     if not hit and len(args.id) >= MIN_SESSION_DIGITS and (found := session_journals(args.id)):
-        return _session_report(*found[0], subagents=len(found) - 1)
+        return _session_report(*found[0], subagents=sum("agent" in header for _, header in found[1:]))
     hit = hit or store.find(args.id)
     if not (lesson := hit.lesson):
         hit = hit.but(text=spoken(hit.turns, 10_000) or hit.text)
@@ -13198,7 +13659,8 @@ def _why(args: argparse.Namespace) -> Report:
         return _last_recalled(store)
     if finding := store.finding(args.id):
         return _why_finding(store, finding)
-    return _why_lesson(store, store.lesson(args.id))
+    lesson = store.lesson(args.id)
+    return _why_lesson(store.owning(lesson), lesson)
 
 
 def _last_recalled(store: Store) -> Report:
@@ -13328,6 +13790,7 @@ def _remember(args: argparse.Namespace) -> Report:
     lesson = _typed_lesson(args, Store(project, index))
     if home_is_writable():
         store = Store(register(project), index)
+        store.lifts_guards = has_person()
         with undoable(store, "remember", [lesson]):
             lesson, is_new = store.add(lesson)
         if is_new:
@@ -13357,8 +13820,15 @@ def _standing(store: Store, lesson: Lesson) -> str:
 
 
 def _replaceable(lesson: Lesson) -> Lesson:
-    if not has_person() and (lesson.pinned or any(guard.id in lesson.ids for guard in read_guards())):
+    if not has_person() and (lesson.pinned or guards_of(lesson)):
         raise Refusal(f"the person has pinned or guarded {short_id(lesson.id)}, so it is theirs to replace or release")
+    return lesson
+
+
+def _seen_here(store: Store, prefix: str) -> Lesson:
+    lesson = store.lesson(prefix)
+    if store.owning(lesson) is not store:
+        raise Refusal(f"{short_id(lesson.id)} is another project's lesson; replace it from that project's folder")
     return lesson
 
 
@@ -13371,7 +13841,8 @@ def _typed_lesson(args: argparse.Namespace, store: Store) -> Lesson:
         "body": text, "title": args.title if text.strip() else "", "scope": args.scope, "files": files,
         "kind": args.kind or ("preference" if is_stated_as_a_rule(opening) else "fact"),
         "commands": args.command, "errors": args.error, "tags": args.tag, "hosts": args.host, "expires": args.expires,
-        "supersedes": [_replaceable(store.lesson(known)).id for known in args.supersedes or ()], "origin": "remember",
+        "supersedes": [_replaceable(_seen_here(store, known)).id for known in args.supersedes or ()],
+        "origin": "remember",
     }  # fmt: skip
     lesson = lesson_from({**fields, "actor": "human", "confidence": 0.9} if has_person() else fields)
     if MASK in lesson.text and MASK not in text:
@@ -13534,6 +14005,7 @@ def _edit(args: argparse.Namespace) -> Report:
     """Change a lesson's wording, or widen it to all projects. Its evidence and triggers stay."""
     store = current_store()
     lesson = store.lesson(args.id)
+    owner = store.owning(lesson)
     if lesson.scope == "pool" or (args.scope and not lesson.is_own):
         raise Refusal(f"this is a {lesson.scope} lesson; `remember` your own version of it")
     text = read_text("-", MAX_LESSON_FILE_BYTES) if args.text == "-" else args.text
@@ -13546,16 +14018,17 @@ def _edit(args: argparse.Namespace) -> Report:
         raise Refusal(f"the text is empty, so nothing was changed; `forget {short_id(lesson.id)}` drops the lesson")
     edited = lesson
     with undoable(store, "edit", [lesson]):
+        owner.originals = store.originals
         if text:
-            edited = reword(store, lesson, text, "human" if is_by_hand or has_person() else "agent")
+            edited = reword(owner, lesson, text, "human" if is_by_hand or has_person() else "agent")
         if args.scope:
             register(store.project)
-            edited = move(store, edited, args.scope)
+            edited = move(owner, edited, args.scope)
     if (edited.id, edited.scope) == (lesson.id, lesson.scope):
         return _reported("No change to", lesson)
     place = {"personal": "It holds in all your projects.", "project": "It holds in this project only."}
     advice = "Commit the change to share it." if lesson.scope == "team" else place.get(args.scope, "")
-    return _reported("Edited, and now", edited, joined("\n", advice, *map(_disagreement, store.rivals(edited))))
+    return _reported("Edited, and now", edited, joined("\n", advice, *map(_disagreement, owner.rivals(edited))))
 
 
 def _from_editor(text: str) -> str:
@@ -13613,8 +14086,8 @@ def _approve(args: argparse.Namespace) -> Report:
         for lesson in lessons:
             kept = store.change(lesson, doubt="", reviewed=True)
             if lesson.doubt:
-                kept = restore(store, kept)
-                tell("learned", kept, store.project, is_news=False)
+                kept = restore(store.owning(kept), kept)
+                tell("learned", kept, store.owning(kept).project, is_news=False)
             reports.append(_reported("Approved", kept))
     return _all_reported(reports)
 
@@ -13641,34 +14114,76 @@ def _share(args: argparse.Namespace) -> Report:
 @command(
     "guard",
     option("id", ID.help, nargs="?"),
-    option("prefix", "the start of the commands to refuse", nargs="?"),
+    option("prefix", "a program with its subcommand and any flags, such as 'git push --force'", nargs="?"),
     flag("--off", "lift this lesson's guards"),
+    flag("--dry-run", "only show what it would have refused in your past sessions"),
     YES,
 )
 def _guard(args: argparse.Namespace) -> Report:
-    """Have the before-tool hook refuse a command, giving a lesson as the reason. With no id, list the guards."""
-    if args.off and (args.prefix or not args.id):
-        raise Refusal("--off takes a lesson's id and no prefix: it lifts all of that lesson's guards")
-    if args.id:
-        store = current_store()
+    """Have hooks refuse a command, with a lesson as the reason. It stops slips, and is no sandbox. Alone, it lists."""
+    if args.off and (args.prefix or args.dry_run or not args.id):
+        raise Refusal("--off takes only a lesson's id: it lifts all of that lesson's guards")
+    store = current_store()
+    history: Json = {}
+    if args.off:
+        _lift_guards(store, args.id, args.yes)
+    elif args.id:
         lesson = store.lesson(args.id)
-        prefix = one_line(args.prefix or "")
-        if args.off:
-            confirm(f"Lift the guards of {short_id(lesson.id)}?", args.yes)
-        elif lesson.scope == "pool" or lesson.state != "active":
-            raise Refusal("a guard needs an active lesson that is not from a pool")
-        elif not runs(prefix, prefix) or len(shell_commands(prefix)) > 1 or scrub(prefix) != prefix:
-            raise Refusal("a guard needs the start of one command, with no secret in it")
-        elif re.search(r"\w\*| \* ", prefix):
-            raise Refusal("a prefix is whole words and no pattern: `git push` covers all that follows them")
-        else:
-            confirm(f"{clip(lesson.text, 300)}\nRefuse `{prefix}` with that as the reason?", args.yes)
-        register(store.project)
-        with undoable(store, "guard --off" if args.off else "guard", [lesson]):
-            set_guard(store, lesson, None if args.off else prefix)
+        guard = _new_guard(store.owning(lesson), lesson, one_line(args.prefix or ""))
+        history = _would_refuse(guard)
+        if args.dry_run:
+            return Report([{**guard.fields(), **history}], joined("\n", _refusals_text(history), NOTHING_CHANGED))
+        say(_refusals_text(history))
+        confirm(f"{clip(lesson.text, 300)}\nRefuse `{guard.prefix}` with that as the reason?", args.yes)
+        if store.owning(lesson) is store:
+            register(store.project)
+        with undoable(store, "guard", [lesson]):
+            change_guards(store, [old for old in guards_of(lesson) if old.prefix == guard.prefix], [guard])
     guards = [guard for guard in read_guards() if guard.holds]
+    rows = [{**guard.fields(), **(history if guard is guards[-1] else {})} for guard in guards]
     lines = (f"{short_id(x.id)}  refuses `{x.prefix}` in {x.project or 'every project'}" for x in guards)
-    return Report([guard.fields() for guard in guards], "\n".join(lines) or "No guards.")
+    return Report(rows, "\n".join(lines) or "No guards.")
+
+
+def _lift_guards(store: Store, prefix: str, yes: bool) -> None:
+    """A guard can outlast its lesson, so its own id comes first."""
+    digits = id_digits(prefix.strip().lower())
+    guards = [guard for guard in read_guards() if id_digits(guard.id).startswith(digits)]
+    if len(digits) < MIN_SESSION_DIGITS or len({guard.id for guard in guards}) != 1:
+        guards = guards_of(store.lesson(prefix))
+    confirm(f"Lift the guards of {short_id(digits)}?", yes)
+    with undoable(store, f"guard --off {short_id(digits)}"):
+        change_guards(store, lifted=guards)
+
+
+def _new_guard(store: Store, lesson: Lesson, prefix: str) -> Guard:
+    if lesson.scope == "pool" or lesson.state != "active":
+        raise Refusal("a guard needs an active lesson that is not from a pool")
+    if not places_running(prefix, prefix, os.sep) or len(written_commands(prefix)) > 1 or scrub(prefix) != prefix:
+        raise Refusal("a guard needs the start of one command, with no secret in it")
+    if re.search(r"\w\*| \* ", prefix):
+        raise Refusal("a prefix is whole words and no pattern: `git push` covers all that follows them")
+    place = "" if lesson.scope == "personal" else store.project.key
+    return Guard(lesson.id, prefix, clip(neutral(lesson.text), LESSON_BYTES), place, lesson.path, stands_alone=True)
+
+
+def _would_refuse(guard: Guard) -> Json:
+    """Its matches among past commands. Of a guard for every project, only this one's are quoted."""
+    here = guard.project or find_project().key
+    count = 0
+    examples = []
+    for project in (project for project in all_projects() if guard.project in ("", project.key)):
+        entries = (entry for path, _ in journals(project) for entry, _ in read_journal(path) if entry.role == "command")
+        found = [entry.text for entry in entries if places_running(entry.text, guard.prefix, project.root)]
+        count += len(found)
+        examples += [clip(one_line(text), 200) for text in found if project.key == here]
+    return {"would_refuse": count, "examples": unique(reversed(examples))[:5]}
+
+
+def _refusals_text(history: Json) -> str:
+    opening = f"It would have refused {plural(history['would_refuse'], 'command')} in your past sessions"
+    lines = [opening + (", such as:" if history["examples"] else "."), *(f"  {x}" for x in history["examples"])]
+    return "\n".join([*lines, "A guard stops slips. It is no sandbox: a script or an alias gets past it."])
 
 
 @command("curate", DRY_RUN, flag("--no-model", "merge only what is plainly the same"))
@@ -13689,6 +14204,7 @@ def _curate(args: argparse.Namespace) -> Report:
     option("id", "the ids of lessons, or of excerpts that were recalled", nargs="*"),
     option("--session", "erase a session's journal and what was learned from it alone", metavar="ID"),
     flag("--hard", "erase the text from every file of ours, for good"),
+    flag("--yes", "lift the lessons' guards too, as is done unasked at a terminal"),
 )
 def _forget(args: argparse.Namespace) -> Report:
     """Stop recalling lessons or excerpts, or erase lessons or a session for good."""
@@ -13698,38 +14214,51 @@ def _forget(args: argparse.Namespace) -> Report:
     if args.session:
         session = find_session(store, args.session)
         with model_lock():  # or a call that is under way would bring its words back
-            lessons, holders = erase_session(store, session)
-        return _erased(store, session, lessons, holders)
+            erasure = erase_session(store, session)
+        return _erased(store, session, erasure)
     findings = {} if args.hard else _findings_named(store, args.id)
     lessons = _lessons_named(store, (known for known in args.id if known not in findings))
     if args.hard:
+        _release(store, lessons, args.yes)
         with model_lock():
             holders = erase(store, lessons)
-        return _erased(store, None, lessons, holders)
+        return _erased(store, None, Erasure(lessons, erased_words(lessons), holders))
     with undoable(store, joined(" ", "forget", *findings), lessons):
+        _release(store, lessons, args.yes)
         muted = [_mute(store, finding, is_muted=True) for finding in findings.values()]
         return _all_reported([*(_archived(store, lesson) for lesson in lessons), *muted])
 
 
-def _archived(store: Store, lesson: Lesson) -> Report:
-    if any(guard.id in lesson.ids for guard in read_guards()):
+def _release(store: Store, lessons: Sequence[Lesson], yes: bool) -> None:
+    """Only the person lifts a guard."""
+    guards = [guard for lesson in lessons for guard in guards_of(lesson)]
+    if guards and (yes or has_person()):
+        change_guards(store, lifted=guards)
         say("memory: its guards are lifted too, and `restore` does not bring those back")
+    elif guards:
+        say(f"memory: its guards stay; the person can lift them with `guard {short_id(guards[0].id)} --off`")
+
+
+def _archived(store: Store, lesson: Lesson) -> Report:
     forget(store, lesson)
     sharing = "Commit the retraction to share it. " if lesson.scope == "team" else ""
     advice = f"{sharing}`restore {short_id(lesson.id)}` brings it back."
     return _reported("Archived", lesson.but(state="archived"), advice)
 
 
-def _erased(store: Store, session: str | None, lessons: Sequence[Lesson], holders: Sequence[str]) -> Report:
-    """Have the skills drop their copies, and say what may remain."""
+def _erased(store: Store, session: str | None, erasure: Erasure) -> Report:
+    """Have the skills drop their copies, look for the words once more, and say what remains."""
     failures = maintain_skills(store.project)
-    named = ", ".join(f"lesson {short_id(lesson.id)}" for lesson in lessons)
-    what = f"session {session} and {plural(len(lessons), 'lesson')}" if session else named
-    lines = [f"Erased {what} from every file of ours.", f"Out of our reach: {_OUT_OF_REACH}."]
-    lines += [f"Lesson {short_id(known)} has the same words; `forget --hard` it too if need be." for known in holders]
-    lines += [f"A copy may remain until this is mended, since {failure}" for failure in failures]
-    data = {"erased": [lesson.id for lesson in lessons], "session": session, "not_reached": _OUT_OF_REACH}
-    return Report({**data, "still_in": holders, "failures": failures}, "\n".join(lines), 1 if failures else 0)
+    remains = [] if erasure.holders else files_holding(store.project, erasure.words)
+    named = ", ".join(f"lesson {short_id(lesson.id)}" for lesson in erasure.lessons)
+    what = f"session {session} and {plural(len(erasure.lessons), 'lesson')}" if session else named
+    left = [f"Lesson {short_id(x)} has the same words; `forget --hard` it too if need be." for x in erasure.holders]
+    left += [f"The words are still in {path}; delete it." for path in remains]
+    left += [f"A copy may remain until this is mended, since {failure}" for failure in failures]
+    outcome = f"Removed {what}, but not every copy." if left else f"Erased {what} from every file of ours."
+    data: Json = {"erased": [lesson.id for lesson in erasure.lessons], "session": session, "not_reached": _OUT_OF_REACH}
+    data.update(still_in=erasure.holders, remains=remains, failures=failures)
+    return Report(data, "\n".join([outcome, *left, f"Out of our reach: {_OUT_OF_REACH}."]), 1 if left else 0)
 
 
 @command("restore", IDS)
@@ -13742,7 +14271,7 @@ def _restore(args: argparse.Namespace) -> Report:
         raise Refusal(f"{short_id(doubted[0].id)} waits for the person's review, which `approve` gives")
     with undoable(store, joined(" ", "restore", *findings), lessons):
         unmuted = [_mute(store, finding, is_muted=False) for finding in findings.values()]
-        return _all_reported([*(_reported("Restored", restore(store, lesson)) for lesson in lessons), *unmuted])
+        return _all_reported([*(_reported("Restored", restore(store.owning(x), x)) for x in lessons), *unmuted])
 
 
 # ══ Distill command ═══════════════════════════════════════════════════════════════════════════════════════════════════
@@ -13835,7 +14364,7 @@ class Reading:
         self.total = len(named) + len(found)
         for path in self._with_progress([*named, *found]):
             try:
-                self.bookmarks.append(self._take(path, project if path in named else None))
+                self.bookmarks += self._take(path, project if path in named else None).with_visits()
             except (Refusal, FileNotFoundError, IsADirectoryError, PermissionError) as error:
                 self.problems[path] = describe(error)
         if self.dry_run:
@@ -13866,7 +14395,7 @@ class Reading:
             return take_in(path, self.capture, self.index, fallback)
         bookmark = Bookmark.of(path)
         for batch in self.capture.preview(bookmark, fallback):
-            if batch.project and batch.entries:
+            if batch.entries:
                 said = [entry for entry in batch.entries if entry.role == "person"]
                 self.unwritten.setdefault(bookmark.transcript, []).extend(said)
                 self.projects[batch.project.key] = batch.project
@@ -14510,6 +15039,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     except KeyboardInterrupt:
         return 130
+    except SystemExit as end:  # from `--help`, or from a skill's script
+        if is_program:
+            raise
+        return int(end.code or 0)
     except (Failure, OSError, sqlite3.Error) as error:
         say(f"{_ERROR_PREFIXES.get(name, 'memory')}: {describe(error)}")
         is_refusal = isinstance(error, (Refusal, FileNotFoundError, IsADirectoryError))
@@ -14710,6 +15243,44 @@ def launcher() -> str:
     return quoted if installed else f"python3 {quoted}"
 
 
+# ══ Choices ═══════════════════════════════════════════════════════════════════════════════════════════════════════════
+
+
+# We never write one of these empty, so an empty one is damage: it must not read as "no guards" or "the model is on".
+CHOICES = ("config.json", "guards.json", "projects.json")
+
+
+def last_good(name: str) -> str:
+    return home("backups", "last-good", name)
+
+
+def read_choices(name: str) -> Json:
+    """One of the files or, if it has been emptied or lost, its last good copy. Any other damage is refused."""
+    saved = read_json(home(name)) if not is_emptied(name) else read_json(last_good(name))
+    if not saved and name == "projects.json" and is_emptied(name):
+        raise Refusal(f"{home(name)} is empty; put a copy back or, to start afresh, delete it")
+    return saved
+
+
+def is_emptied(name: str) -> bool:
+    """A person may delete their settings or their guards, but nobody means to lose the list of their projects."""
+    try:
+        return not read_part(home(name)).strip(b"\0 \t\r\n\xef\xbb\xbf")
+    except (FileNotFoundError, NotADirectoryError):
+        return name == "projects.json" and os.path.exists(last_good(name))
+
+
+def write_choices(name: str, value: Json) -> None:
+    write_json(os.path.realpath(home(name)), value)
+    write_json(last_good(name), value)
+
+
+def choices_warning() -> str:
+    emptied = [name for name in ("config.json", "projects.json") if is_emptied(name)]
+    waits = " No model is asked until it is mended." if "config.json" in emptied else ""
+    return f"{' and '.join(map(home, emptied))} has been emptied or lost.{waits} Run `doctor`." if emptied else ""
+
+
 # ══ Settings ══════════════════════════════════════════════════════════════════════════════════════════════════════════
 
 
@@ -14754,7 +15325,7 @@ def known_settings() -> dict[str, Setting]:
 def saved_settings() -> Json:
     """config.json with dotted, lower-case keys, whether it was written so or nested."""
     saved = {}
-    for key, value in read_json(home("config.json")).items():
+    for key, value in read_choices("config.json").items():
         nested = {f"{key}.{inner}": item for inner, item in value.items()} if isinstance(value, dict) else {key: value}
         saved.update({name.strip().lower(): item for name, item in nested.items()})
     return saved
@@ -14788,7 +15359,7 @@ def set_setting(key: str, value: object) -> None:
         saved = {**saved_settings(), key: checked}
         if value is None:  # so that a later version's default applies too
             del saved[key]
-        write_json(os.path.realpath(home("config.json")), saved)
+        write_choices("config.json", saved)
 
 
 def _setting_value(key: str, value: object, source: str) -> Any:
@@ -14935,12 +15506,17 @@ class Project(Record):
     root: str
     marks: tuple[str, ...] = ()
     git_dir: str = ""
-    enabled: bool | None = None  # None until the person says `on` or `off`
+    enabled: bool | None = None  # None until the person says `on` or `off`, of it or of a folder above it
+    checkouts: tuple[str, ...] = ()  # the folders in which it has been seen, which may be gone
 
     @property
     def is_on(self) -> bool:
         """Whether it is journalled and recalled."""
         return self.enabled is not False
+
+    def holds(self, folder: str) -> bool:
+        """Whether a folder is in one of its checkouts, be it in a repository of its own."""
+        return bool(_depth_in(self, os.path.realpath(folder)))
 
     def folder(self, *parts: str) -> str:
         """A path in the project's private data."""
@@ -14967,19 +15543,47 @@ class Project(Record):
     def branch(self) -> str:
         """The branch that is checked out, if one is."""
         head = read_optional(os.path.join(self.git_dir, "HEAD")) if self.git_dir else ""
+        if head.strip().endswith("/.invalid"):  # the references are in a reftable, which only git reads
+            head = git(self.root, "symbolic-ref", "-q", "HEAD", timeout=0.3)
         return head.strip().partition("refs/heads/")[2]
+
+
+MAX_CHECKOUTS = 100  # that are remembered of one project: agents make a worktree for each task
 
 
 def all_projects() -> list[Project]:
     """Every project that has been registered, each at the folder in which it was last seen."""
+    registered = _registered()
+    decided = [project for project in registered if project.enabled is not None]
+    return [_under(decided, project) for project in registered]
+
+
+def _registered() -> list[Project]:
     projects = []
-    path = home("projects.json")
-    for key, row in read_json(path).items():
+    for key, row in read_choices("projects.json").items():
         project = Project.restored({**row, "key": key}) if isinstance(row, dict) and key == slug(key, 80) else None
         if not project:  # passing over it could switch on a project that the person has switched off
-            raise Refusal(f"the entry {clip(key, 80)!r} in {path} is damaged; mend it or take it out")
+            raise Refusal(f"the entry {clip(key, 80)!r} in {home('projects.json')} is damaged; mend it or take it out")
         projects.append(project)
     return projects
+
+
+def _depth_in(project: Project, folder: str) -> int:
+    """The length of the innermost checkout that holds a folder, or 0."""
+    roots = (
+        root for root in (project.root, *project.checkouts) if (folder + os.sep).startswith(os.path.join(root, ""))
+    )
+    return max(map(len, roots), default=0)
+
+
+def _under(others: Sequence[Project], project: Project) -> Project:
+    """`off` covers what lies below, down to the next folder of which the person has said `on`."""
+    if project.enabled is not None:
+        return project
+    folders = [os.path.dirname(root) for root in (project.root, *_main_checkout(project.git_dir))]
+    decided = (other for other in others if other.enabled is not None)
+    above = [(depth, other.is_on) for other in decided for folder in folders if (depth := _depth_in(other, folder))]
+    return project if not above or max(above)[1] else project.but(enabled=False)
 
 
 def project_with_key(key: str) -> Project | None:
@@ -14997,21 +15601,37 @@ def named_project(name: str) -> Project:
 
 
 def find_project(folder: str = ".", remote: str = "") -> Project:
-    """The project of a folder. One that is gone is matched by `remote` or its last place. Writes nothing."""
+    """The project of a folder, and whether it is on. One that is gone is matched by `remote` or its place."""
     try:
         folder = os.path.realpath(folder.replace("\0", ""))
-        known = all_projects()
+        known = _registered()
     except FileNotFoundError:
         raise Refusal("the current folder has been deleted; change to one that exists") from None
-    root, git_dir = _find_repository(folder) if os.path.isdir(folder) else (folder, "")
-    marks = _repository_marks(git_dir) if git_dir else (*remote_marks(remote), f"path:{root}")
-    match = next((project for mark in marks for project in known if mark in project.marks), None)
-    if not match and git_dir:
-        match = _same_history(root, git_dir, marks, known)
-    elif not match and not os.path.isdir(folder):
-        match = _former_holder(folder, known)
-    if match:
-        return match.but(root=root, git_dir=git_dir, marks=unique(marks + match.marks)) if git_dir else match
+    if os.path.isdir(folder):
+        return _under(known, _present_project(folder, known))
+    marks = (*remote_marks(remote), f"path:{folder}")
+    match = _marked(marks, known) or _former_holder(folder, remote_marks(remote), known)
+    return _under(known, match or _new_project(folder, marks, ""))
+
+
+def _present_project(folder: str, known: Sequence[Project]) -> Project:
+    root, git_dir = _find_repository(folder)
+    if not git_dir:
+        return _marked([f"path:{root}"], known) or _new_project(root, (f"path:{root}",), "")
+    marks: tuple[str, ...] = (_clone_mark(git_dir),)
+    if not (match := _marked(marks, known)):
+        marks += _origin_marks(root, git_dir)
+        match = _marked(marks, known) or _same_history(root, git_dir, marks, known)
+    if not match:
+        return _new_project(root, marks, git_dir)
+    return match.but(root=root, git_dir=git_dir, marks=unique(marks + match.marks))
+
+
+def _marked(marks: Sequence[str], known: Sequence[Project]) -> Project | None:
+    return next((project for mark in marks for project in known if mark in project.marks), None)
+
+
+def _new_project(root: str, marks: tuple[str, ...], git_dir: str) -> Project:
     lasting = next((mark for mark in marks if mark.startswith("remote:")), marks[0])
     name = lasting.rpartition("/")[2] if lasting.startswith("remote:") else os.path.basename(root)
     key = f"{slug(name, 32) or 'project'}-{plain_blake3(os.fsencode(lasting))[:8]}"
@@ -15022,20 +15642,45 @@ def register(project: Project, enabled: bool | None = None) -> Project:
     """Save what identifies a project, before anything is filed under it. `enabled` also switches it on or off."""
     prepare_home()
     marks = project.marks
-    if project.git_dir:
-        marks = tuple(mark for mark in marks if not mark.startswith("path:"))
+    if project.git_dir and os.path.isdir(project.git_dir):
+        marks = (
+            *(mark for mark in marks if not mark.startswith("path:")),
+            *_origin_marks(project.root, project.git_dir),
+        )
         if not _has_mark(marks, "history:"):
             marks += _history_marks(project.root, project.git_dir, timeout=5)
+    checkouts = [*_checkouts(project.git_dir), project.root]
     with home_lock("projects"):
-        registry = read_json(home("projects.json"))
-        before = registry.get(project.key, {})
-        others = [mark for mark in before.get("marks", ()) if not mark.startswith("path:")]
-        row = {**before, "name": project.name, "root": project.root, "marks": sorted({*marks, *others})}
-        if enabled is not None:
-            row["enabled"] = enabled
-        if row != before:
-            write_json(home("projects.json"), {**registry, project.key: row})
-    return project.but(marks=tuple(row["marks"]), enabled=row.get("enabled"))
+        before = read_choices("projects.json")
+        rows = {key: _without_checkouts(row, checkouts) for key, row in before.items()}
+        row = {**rows.get(project.key, {}), "name": project.name, "root": project.root}
+        row["marks"] = sorted({*marks, *(mark for mark in row.get("marks", ()) if not mark.startswith("path:"))})
+        row["checkouts"] = list(
+            unique([*before.get(project.key, {}).get("checkouts", ()), *checkouts])[-MAX_CHECKOUTS:]
+        )
+        rows[project.key] = row if enabled is None else {**row, "enabled": enabled}
+        if rows != before:
+            write_choices("projects.json", rows)
+    saved = {"marks": tuple(row["marks"]), "checkouts": tuple(row["checkouts"])}
+    return _under(_registered(), project.but(**saved, enabled=rows[project.key].get("enabled")))
+
+
+def _without_checkouts(row: Json, taken: Collection[str]) -> Json:
+    """A folder that another project has now."""
+    return {**row, "checkouts": [root for root in row["checkouts"] if root not in taken]} if "checkouts" in row else row
+
+
+def _main_checkout(git_dir: str) -> list[str]:
+    common = _common_dir(git_dir) if git_dir else ""
+    return [os.path.dirname(common)] if os.path.basename(common) == ".git" else []
+
+
+def _checkouts(git_dir: str) -> list[str]:
+    """A repository's own folder, and its worktrees."""
+    trees = list_folder(os.path.join(_common_dir(git_dir), "worktrees")) if git_dir else []
+    links = ((tree, read_optional(os.path.join(tree, "gitdir")).strip()) for tree in trees[-MAX_CHECKOUTS // 2 :])
+    linked = (os.path.dirname(os.path.realpath(os.path.join(tree, link))) for tree, link in links if link)
+    return [*linked, *_main_checkout(git_dir)]
 
 
 def _find_repository(folder: str) -> tuple[str, str]:
@@ -15058,27 +15703,39 @@ def _common_dir(git_dir: str) -> str:
 
 
 def _clone_mark(git_dir: str) -> str:
-    """A rename keeps the inode. A later repository may reuse it, but not the time of a file that git writes once."""
+    """A rename keeps the inode. A later repository may reuse it, but not the time of a file that git seldom writes."""
     common = _common_dir(git_dir)
-    description = os.path.join(common, "description")
-    made = os.stat(description).st_mtime_ns if os.path.exists(description) else 0
-    return f"clone:{os.stat(common).st_ino:x}.{made:x}"
+    written = next(filter(os.path.exists, (os.path.join(common, name) for name in ("description", "config"))), common)
+    return f"clone:{os.stat(common).st_ino:x}.{os.stat(written).st_mtime_ns:x}"
 
 
-def _repository_marks(git_dir: str) -> tuple[str, ...]:
-    """The checkout, then its origin; for a clone of a local folder, that folder's checkout too."""
+def _origin_marks(root: str, git_dir: str) -> tuple[str, ...]:
+    """A repository's origin; for a clone of a local folder, that folder's checkout."""
+    origin = _origin(root, read_optional(os.path.join(_common_dir(git_dir), "config")))
+    source = os.path.join(origin.removeprefix("file://").removesuffix(".git"), ".git")
+    return (_clone_mark(source),) if os.path.isabs(source) and os.path.isdir(source) else remote_marks(origin)
+
+
+def _origin(root: str, config: str) -> str:
+    """Read from the file where that is plainly written, since running git is slow. Otherwise git says."""
     section = ""
-    urls = {}
-    for line in read_optional(os.path.join(_common_dir(git_dir), "config")).split("\n"):
+    urls: dict[str, str] = {}
+    for line in config.split("\n"):
         name, _, value = (part.strip() for part in line.partition("="))
         if name.startswith("["):
             section = name
         elif name == "url" and section.startswith("[remote "):
-            urls[section] = value.strip('"')
+            urls.setdefault(section, value)
     origin = urls.get('[remote "origin"]') or next(iter(urls.values()), "")
-    source = os.path.join(origin.removeprefix("file://").removesuffix(".git"), ".git")
-    local = [_clone_mark(source)] if os.path.isabs(source) and os.path.isdir(source) else []
-    return (_clone_mark(git_dir), *remote_marks(origin), *local)
+    xdg = os.path.join(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git", "config")
+    shared = (os.environ.get("GIT_CONFIG_GLOBAL") or "~/.gitconfig", xdg, "/etc/gitconfig")
+    rewriting = (config + "".join(read_optional(os.path.expanduser(path)) for path in shared if origin)).lower()
+    is_odd = mentions(origin, '#;"\\') or config.lower().count("[remote") != len(urls)
+    if is_odd or mentions(rewriting, ("insteadof", "[include")):
+        names = git(root, "remote", timeout=1).split()
+        name = "origin" if "origin" in names else "".join(names[:1])
+        return (name and git(root, "remote", "get-url", "--", name, timeout=1).strip()) or origin.strip('"')
+    return origin
 
 
 def remote_marks(url: str) -> tuple[str, ...]:
@@ -15093,7 +15750,8 @@ def remote_marks(url: str) -> tuple[str, ...]:
 
 def _history_marks(root: str, git_dir: str, timeout: float) -> tuple[str, ...]:
     common = _common_dir(git_dir)
-    if not (list_folder(os.path.join(common, "refs", "heads")) or stamp(os.path.join(common, "packed-refs"))):
+    is_packed = any(stamp(os.path.join(common, name)) for name in ("packed-refs", "reftable"))
+    if not (is_packed or list_folder(os.path.join(common, "refs", "heads"))):
         return ()
     first = git(root, "rev-list", "--max-parents=0", "--first-parent", "HEAD", timeout=timeout).split()
     return tuple(f"history:{commit}" for commit in first)
@@ -15110,17 +15768,27 @@ def _same_history(root: str, git_dir: str, marks: Sequence[str], known: Sequence
     """
     plain = [project for project in known if _has_mark(project.marks, "path:")]
     copies = [project for project in known if _has_mark(project.marks, "history:")]
+    inode = marks[0].partition(".")[0] + "."
     if _has_mark(marks, "remote:"):
-        copies = [project for project in copies if not _has_mark(project.marks, "remote:")]
+        copies = [x for x in copies if not _has_mark(x.marks, "remote:") or _has_mark(x.marks, inode)]
+    unborn = [x for x in known if x.root == root and _has_mark(x.marks, inode) and not _has_mark(x.marks, "history:")]
+    if unborn and not os.path.exists(os.path.join(git_dir, "description")):  # its config has changed, and so its mark
+        return unborn[0]
     wanted = {f"path:{root}", *(_history_marks(root, git_dir, timeout=0.5) if copies else ())}
     return next((project for project in plain + copies if wanted.intersection(project.marks)), None)
 
 
-def _former_holder(folder: str, known: Sequence[Project]) -> Project | None:
-    """The innermost repository in which a folder that is gone used to be."""
-    repositories = (project for project in known if not _has_mark(project.marks, "path:"))
-    holders = [p for p in repositories if p.root != os.path.expanduser("~") and inside(folder, p.root)]
-    return max(holders, key=lambda project: len(project.root), default=None)
+def _former_holder(folder: str, remotes: Sequence[str], known: Sequence[Project]) -> Project | None:
+    """The innermost repository in which a folder that is gone used to be, whether or not we have met it."""
+    repositories = (x for x in known if not _has_mark(x.marks, "path:") and x.root != os.path.expanduser("~"))
+    holders = [(depth, project) for project in repositories if (depth := _depth_in(project, folder))]
+    above = os.path.dirname(folder)
+    while not os.path.isdir(above) and above != os.path.dirname(above):
+        above = os.path.dirname(above)
+    present = _present_project(above, known)
+    if present.git_dir and present.root != os.path.expanduser("~") and set(remotes) <= set(present.marks):
+        holders.insert(0, (len(present.root), present))
+    return max(holders, key=lambda holder: holder[0])[1] if holders else None
 
 
 # ══ Secrets ═══════════════════════════════════════════════════════════════════════════════════════════════════════════
@@ -15148,6 +15816,25 @@ _PROVIDER_KEY = (  # a known prefix, then something that is not made of words
     rf"|(?:{'|'.join(_KEY_PREFIXES).replace('.', '[.]')})(?=[\w-]{{0,40}}(?:\d|[A-Z][a-z]*[A-Z][a-z]|[A-Za-z]{{20}}))"
     r"(?=[\w-]{0,60}[A-Za-z0-9]{10})[\w-]{16,}(?:\.[\w-]{16,})?)"
 )
+_RANDOM = (  # a value with a long stretch of letters and digits, which no name, path or version has
+    r"""(?=[^\s"'`]{0,60}?(?:(?=[A-Za-z]{0,40}\d)(?=\d{0,40}[A-Za-z])[A-Za-z0-9]{%d}|(?-i:(?:[a-z]{1,3}[A-Z]{1,3}){6})))"""
+    r"""(?P<value>(?![/~.$<\[-]|\w{1,9}://)[^\s"'`()]{1,500})(?![^\s"'`)])"""
+)
+_TELLING_NAME = (  # with the words that people add to one, unless those say that it only points to a secret
+    r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:pass(?:word|wd|phrase)?|pwd|secret|token|pat|credentials?"
+    r"|(?:api|access|private|signing|encryption|master|license)[ _-]?key|(?<=_)key(?=_))"
+    r"(?:(?:[_-]|(?=[A-Z]))(?!(?i:file|path|dir|name|id|url|uri|arn|model|hash|sha|version|type|address)\b)"
+    r"[A-Za-z0-9][a-z0-9]{0,19}(?![a-z0-9])|_(?!(?:FILE|PATH|DIR|NAME|ID|URL|URI|ARN|MODEL|HASH|SHA|VERSION|TYPE|ADDRESS)"
+    r"\b)[A-Z0-9]{1,20}(?![A-Z0-9])){0,3}"
+)
+_NAME_HINTS = (*_SECRET_WORDS, "pat=", "pat:", "pat_", 'pat"', "pat ", "pat\n")
+_TAKES_A_SECRET = r"(?i:login|secret|token|passw|passphrase|_key|\bsudo -S|\benv add)"  # in the command that is fed one
+_FOREIGN_LABELS = """
+    passwort kennwort contraseña contrasena clave senha palavra-passe parola wachtwoord hasło haslo heslo lösenord
+    passord adgangskode salasana jelszó şifre sifre пароль пароля токен ключ mot_de_passe mật_khẩu kata_sandi κωδικός
+    密码 密碼 口令 密钥 令牌 パスワード トークン 비밀번호 암호 토큰 पासवर्ड סיסמה كلمة_المرور كلمة_السر
+    """
+_LABELS = [label.replace("_", " ") for label in _FOREIGN_LABELS.split()]
 # Each pattern runs only on text that holds one of its hints: most text holds none, and looking for one is cheap.
 _SECRET_SHAPES = (
     (("private key",), r"(?s)(?P<value>-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?=.{0,200}?(?:[\w+/]{20}|-----END))"
@@ -15172,13 +15859,23 @@ _SECRET_SHAPES = (
     (("identified by", "password '"), r"(?i)(?:identified by|with password) (?=')" + _VALUE),
     (("</pass", "</secret", "</token", "</api"),
      r"(?i)<(password|secret|token|api_?key)>(?P<value>[^<\n]{1,500})</\1>"),
-    (("密码", "密碼", "パスワード"),
-     r"(?:密码|密碼|パスワード)[是为為は:： ]{1,3}(?=[!-~]{0,40}\d)(?P<value>[!-~]{6,})"),
+    (_LABELS, rf"(?i)(?<![a-z])(?:{'|'.join(_LABELS)})(?:(?: [^\s:=]{{1,30}}){{0,4}}? ?[:：=—]"
+              r"| (?:ist|lautet|es|est|é|è|is|to|là)\b|[是为為は는은 ])\s{0,3}[`\"'«]?(?=[!-~]{0,40}\d)"
+              r"(?P<value>(?:(?![`\"'])[!-~]){6,})"),
+    (_NAME_HINTS, _TELLING_NAME + r"""\\?["']?[ \t]{0,9}[:=][ \t]{0,9}\\?["'`]?""" + _RANDOM % 8),
+    (_NAME_HINTS, _TELLING_NAME + r"""(?:(?: \w{1,20}){0,4}:)?\s{1,9}(?:```\w{0,9}\n|["'`])?""" + _RANDOM % 20),
+    (("echo", "printf"), r"""\b(?:echo|printf)(?: -[ne]{1,2}| ["']?%s(?:\\n)?["']?)? """ + _VALUE
+                         + rf"(?= ?\| ?(?!e?grep|rg|sed|awk|jq|tee|cat)[^\n|;&]{{0,200}}?{_TAKES_A_SECRET})"),
+    (("<<<",), rf"{_TAKES_A_SECRET}[^\n|;&<]{{0,200}}<<< ?" + _VALUE),
+    (("secret",), r"(?i)\bsecrets?(?:manager)? [^\n|;&]{0,200}? "
+                  r"(?:-b|--body|--value|--secret-string|--from-literal[= ][\w.-]{1,99})[= ]" + _VALUE),
     (_SECRET_WORDS, r"""(?i)(?<![a-z])(?:pass(?:word|phrase)|api key|access_key|token|secret)"""
                     r"""(?: (?:for|of|to)(?: [\w.-]{1,30}){1,3})? (?:is:? |was |to )?[`"']?(?=[^\s(]{0,40}\d)"""
                     r"""(?=\S{0,40}[a-z])(?![\w-]{0,40}[./(]\w|(?:\d{1,4}|[a-z]{1,5}\d{1,3})-[a-z]{3,12}\b|sha\d)"""
                     r"""(?P<value>[^\s`"'$<\[(][^\s`"']{5,500}[^\s`"'.,;:)])"""),
 )  # fmt: skip
+_PRIVATE_TAG = r"(?i)(< {0,3}/? {0,3}private(?:\s[^<>]{0,400})?>)"
+_UNCLOSED_TAG = r"(?i)(< {0,3}private(?:\s{1,9}|\s[^<>=]{1,40}=[^<>]{0,400})?>)"  # and so no `<private key>`
 _CALL = r"[&*]?[A-Za-z_][\w.:>-]{0,99}(?:\[|\((?!\d+[A-Za-z]))"  # no value, though its arguments may hold one
 _ASSIGNMENT = (
     rf"""(?P<name>{_SECRET_NAME})\\?["'`*\]]{{0,2}}(?P<sign>(?:: ?(?:str|string))?[ \t]{{0,40}}"""
@@ -15197,9 +15894,11 @@ def scrub(text: str) -> str:
     if not text.isascii():
         text = as_bytes(text).decode()
     lowered = text.lower()
-    if "</private>" in lowered or "<private>" in lowered.replace("`<private>`", ""):  # not a mere mention of the tag
-        text = _drop_private(text)
-        lowered = text.lower()
+    if "private" in lowered and "<" in text:
+        tag = _PRIVATE_TAG if re.search(r"< {0,3}/ {0,3}private\s{0,9}>", lowered) else _UNCLOSED_TAG
+        if re.search(tag, lowered.replace("`<private>`", "")):  # not a mere mention
+            text = _drop_private(text, tag)
+            lowered = text.lower()
     for hints, pattern in _SECRET_SHAPES:
         if mentions(lowered, hints):
             text = re.sub(pattern, _mask, text)
@@ -15208,15 +15907,13 @@ def scrub(text: str) -> str:
     return text
 
 
-def _drop_private(text: str) -> str:
+def _drop_private(text: str, tag: str) -> str:
     """Tags may nest, and one that is never closed hides the rest."""
     kept = []
     depth = 0
-    for part in re.split(r"(?i)(</?private>)", text):
-        if part.lower() == "<private>":
-            depth += 1
-        elif part.lower() == "</private>":
-            depth = max(depth - 1, 0)
+    for place, part in enumerate(re.split(tag, text)):
+        if place % 2:
+            depth = max(depth - 1, 0) if part.lstrip("< ").startswith("/") else depth + 1
         elif not depth:
             kept.append(part)
     return "".join(kept)
@@ -15263,8 +15960,8 @@ def _mask_assignment(match: re.Match[str]) -> str:
 
 
 _SHELL_TOKEN = r"""#[^\n]*|[;&|(){}`\n]|(?:[^\s;&|()`"'\\]|\\.|"(?:[^"\\]|\\.)*"?|'[^']*'?)+"""
-_WRAPPERS = frozenset("! command do elif else env exec if nice nohup sudo then time timeout until while xargs".split())
-_WRAPPER_OPTIONS = frozenset("-u -g -n -I -s -k -C".split())  # each takes a value
+WRAPPERS = frozenset("! command do elif else env exec if nice nohup sudo then time timeout until while xargs".split())
+WRAPPER_OPTIONS = frozenset("-u -g -n -I -s -k -C".split())  # each takes a value
 _EXPLORING = frozenset(
     """[ ag awk cat cd cut date df diff du echo exit false fd file find grep head jq less ls nl printf ps pwd rg sed
     sleep sort stat tail tee test tr tree true type uniq wc which git:blame git:branch git:diff git:grep git:log
@@ -15276,28 +15973,46 @@ MAX_SHELL_LINE = 100_000  # characters that are read of one
 
 def shell_commands(line: str) -> list[list[str]]:
     """The words of each command in a shell line, without the variables and wrappers, such as sudo, before it."""
-    return _commands_in(line, depth=3)
+    commands = []
+    for tokens in written_commands(line):
+        start = next(
+            (at for at, token in enumerate(tokens) if not _leads_up(token, tokens[at - 1] if at else "")), None
+        )
+        if start is not None:
+            program, *words = (token.replace('"', "").replace("'", "") for token in tokens[start:])
+            commands.append([program.rpartition("/")[2].lstrip("\\"), *words])
+    return commands
 
 
-def _commands_in(line: str, depth: int) -> list[list[str]]:
-    """`depth` is how far to go into `sh -c`, `eval` and `"$(...)"`."""
-    commands: list[list[str]] = [[]]
-    previous = ""
+def written_commands(line: str, depth: int = 3) -> list[list[str]]:
+    """Each command's words as they are written. `depth` is how far to go into `sh -c`, `eval` and `"$(...)"`."""
+    commands: list[list[str]] = []
+    words: list[str] = []
+    waiting: list[tuple[str, list[str]]] = []  # each open bracket's end, and the command that goes on after it
     for token in _tokens(line[:MAX_SHELL_LINE]):
-        words = commands[-1]
+        previous = words[-1] if words else ""
         if token[0] == "#":
             continue
-        if len(token) == 1 and token in ";&|(){}`\n" and not previous.endswith(">"):
-            commands.append([])
-            token = ""
-        elif words or not _leads_up(token, previous):
-            word = token.replace('"', "").replace("'", "")
-            words.append(word if words else word.rpartition("/")[2].lstrip("\\"))
-            runs_script = words[0] in ("sh", "bash", "zsh") and previous.startswith("-") and previous.endswith("c")
-            if depth and (inner := _script_in(token, is_one=runs_script or previous == "eval")):
-                commands[-1:] = [*_commands_in(inner, depth - 1), words]  # those run first
-        previous = token
-    return list(filter(None, commands))
+        if len(token) > 1 or token not in ";&|(){}`\n" or previous.endswith(">"):
+            runs_script = previous[:1] + previous[-1:] == "-c" and any(map(_is_a_shell, words[-6:]))
+            for script in _scripts_in(token, is_one=runs_script or previous == "eval") if depth else ():
+                commands += written_commands(script, depth - 1)  # those run first
+            words.append(token)
+        elif waiting and token == waiting[-1][0]:
+            commands.append(words)
+            words = waiting.pop()[1]
+        elif token == "`" or (token == "(" and previous.endswith("$")):
+            waiting.append((token.replace("(", ")"), words))
+            words = []
+        else:
+            commands.append(words)
+            words = []
+            waiting += [(")", [])] if token == "(" else []
+    return list(filter(None, [*commands, words, *(outer for _, outer in waiting)]))
+
+
+def _is_a_shell(word: str) -> bool:
+    return word.rpartition("/")[2] in ("sh", "bash", "zsh")
 
 
 def _tokens(line: str) -> list[str]:
@@ -15306,18 +16021,22 @@ def _tokens(line: str) -> list[str]:
     return re.findall(_SHELL_TOKEN, _without_heredocs(line.replace("\\\n", " ")))
 
 
-def _script_in(token: str, is_one: bool) -> str:
-    """A word that `is_one` without its quotes, or else what a quoted word has the shell run."""
+def _scripts_in(token: str, is_one: bool) -> list[str]:
+    """A word that `is_one` without its quotes, or else what the shell runs within its double quotes."""
     if is_one:
-        return token[1:-1] if token[0] in "\"'" else token
-    return token.partition("$(")[2].rpartition(")")[0] if token[0] == '"' else ""
+        return [token[1:-1] if token[0] in "\"'" else token]
+    if '"' not in token or not mentions(token, ("$(", "`")):
+        return []
+    quoted = " ".join(re.findall(r"""(?s)'[^']*'|"((?:[^"\\]|\\.)*)""", token))
+    found = re.findall(r"(?s)\\.|\$\(((?:[^()]|\([^()]*\))*)|`([^`]*)`", quoted)
+    return list(filter(None, chain.from_iterable(found)))
 
 
 def _leads_up(token: str, previous: str) -> bool:
     """Whether a word stands before the program's name: a variable, a wrapper, or a wrapper's option."""
     assigns = "=" in token and token.partition("=")[0].isidentifier()
-    is_option = previous in _WRAPPER_OPTIONS or bool(previous and token[0] in "-0123456789")
-    return assigns or is_option or token.rpartition("/bin/")[2] in _WRAPPERS
+    is_option = previous in WRAPPER_OPTIONS or bool(previous and token[0] in "-0123456789")
+    return assigns or is_option or token.rpartition("/bin/")[2] in WRAPPERS
 
 
 def _without_heredocs(line: str) -> str:
@@ -15334,26 +16053,28 @@ def _without_heredocs(line: str) -> str:
             kept.append(text)
             opening = re.search(r"""(?<!<)<<-? ?["']?([A-Za-z_]\w*)""", text)
             closing = opening[1] if opening and opening[1] in closings else ""  # else it was only text, or a shift
+            if opening and _is_a_shell("".join(text[: opening.start()].split()[-1:])):  # which runs those lines
+                closing = ""
     return "\n".join(kept)
 
 
 def programs_of(line: str) -> tuple[str, ...]:
     """The wrappers in a shell line, and then the programs that it runs."""
-    wrappers = [word for word in _tokens(line[:MAX_SHELL_LINE]) if word in _WRAPPERS]
+    wrappers = [word for word in _tokens(line[:MAX_SHELL_LINE]) if word in WRAPPERS]
     return unique([*wrappers, *(words[0] for words in shell_commands(line))])
 
 
 def prefix_words(prefix: str) -> list[str]:
     """The words that a command must start with. A wrapper that opens the prefix is itself what is meant."""
-    typed = prefix.split()
-    return typed if typed and typed[0] in _WRAPPERS else next(iter(shell_commands(prefix)), typed)
+    typed = list(dropwhile(lambda word: "=" in word, prefix.split())) or prefix.split()
+    return typed if typed and typed[0] in WRAPPERS else next(iter(shell_commands(prefix)), typed)
 
 
 def runs(line: str, prefix: str) -> bool:
     """Whether any command in a shell line starts with the whole words of `prefix`."""
     wanted = prefix_words(prefix)
-    if wanted and wanted[0] in _WRAPPERS:
-        return any(part.split()[: len(wanted)] == wanted for part in re.split(r"[;&|(\n]", line))
+    if wanted and wanted[0] in WRAPPERS:
+        return any(words[: len(wanted)] == wanted for words in written_commands(line))
     return bool(wanted) and any(words[: len(wanted)] == wanted for words in shell_commands(line))
 
 
@@ -15757,6 +16478,10 @@ def inside(path: str, folder: str) -> bool:
     return os.path.join(os.path.realpath(path), "").startswith(os.path.join(os.path.realpath(folder), ""))
 
 
+def database_uri(path: str) -> str:
+    return "file:" + "".join(f"%{ord(sign):02x}" if sign in "%?#" else sign for sign in path.replace(os.sep, "/"))
+
+
 def is_relative(path: object) -> bool:
     """Whether a value is a path that cannot lead upwards or elsewhere, on any system."""
     leaves = r"^[/\\]|^[A-Za-z]:[/\\]|(^|[/\\])\.\.([/\\]|$)"
@@ -15907,6 +16632,7 @@ def start_detached(argv: Sequence[str]) -> None:
 def git_or_fail(folder: str, *arguments: str, timeout: float = 30) -> str:
     """What a reading git command prints."""
     env = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "GIT_DIR": "", "GIT_WORK_TREE": ""}
+    env.update(GIT_NO_LAZY_FETCH="1", GIT_ALLOW_PROTOCOL="none")  # a partial clone would fetch what it lacks
     options = ["-c", "core.fsmonitor=false", "-c", "core.quotePath=false", "-c", "log.showSignature=false"]
     ran = run_program(["git", *options, *arguments], cwd=folder, env=env, timeout=timeout)
     if ran.status:

@@ -61,7 +61,7 @@ class Use:
 )
 def how(args: Namespace) -> memory.Report:
     """Find the commands that really worked here, the most used first. Example: `how run the integration tests`."""
-    uses = _uses(project_of(args))
+    uses = uses_of(project_of(args))
     matching, caveat = _matching(uses, " ".join(args.query))
     families = _families(matching)[: args.n]
     if not families:
@@ -72,7 +72,7 @@ def how(args: Namespace) -> memory.Report:
     return memory.Report(rows, "\n".join([*lines, *(line for row in rows for line in _lines(row))]))
 
 
-def _uses(project: memory.Project) -> list[Use]:
+def uses_of(project: memory.Project) -> list[Use]:
     """Every command that has worked at least once."""
     session_of = {path: summary.id for summary in sessions_of(project) for path in summary.paths}
     root = f"{project.root}/"
