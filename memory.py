@@ -1,4 +1,5 @@
 #!/usr/bin/env python3
+# Copyright (c) 2026 The memory.py authors. SPDX-License-Identifier: MIT
 """One lasting memory for coding agents: correct an agent once, and no agent of yours repeats the mistake.
 
     transcript ─► capture ─► journal ─► propose ─► check ─► learn ─► lessons
@@ -81,6 +82,7 @@ Parts 1 to 5 are the loop. Each section has one job, and a name with a leading u
     Edit               a lesson's words, and where it holds
     Undo               taking a command's change back
     Share              a lesson for the team, in an instructions file, or as a skill
+    Team check         what a repository's CI fails on
     Progress events    what an event holds, and where it comes from
     Recorder           each event recorded once, with a receipt
     Outbox             writes from an agent's sandbox
@@ -403,6 +405,7 @@ class Lesson(Record):
     forms: tuple[str, ...] = ()  # of a wall: checksums of the commands that hit it
     doubt: str = ""  # why it waits for the person's review, and is not recalled until then
     reviewed: bool = False  # the person has seen it, and kept it
+    author: str = ""  # of a team lesson, by git; no file can claim it
 
     @property
     def ids(self) -> tuple[str, ...]:
@@ -1155,6 +1158,8 @@ def _prepare_recall(project: Project) -> None:
     store = Store(project, Index(quick=not _is_time_for("sweep", project.key)))
     store.index.refresh([*store.shelves, *finding_shelves(project), *shelves_of([project], "journal", "commit")])
     store.settle_with_team()
+    for lesson in store.lessons(["team"])[:1]:
+        store.signed(lesson)
     if store.index.keys_starting(store.shelves, "path:", 1):
         renames(project)
     renew_watch_lists(store)
@@ -2192,7 +2197,8 @@ class Context:
             if verdict.is_given or facts.rivals:  # the team's copy of a disputed lesson is no less in dispute
                 seen.update(lesson.ids if lesson.is_own else [lesson.id])
             if verdict.is_given:
-                yield hit.but(note=joined("; ", stale.note, self._dispute(lesson, facts.rivals)))
+                note = joined("; ", stale.note, self._dispute(lesson, facts.rivals))
+                yield hit.but(lesson=self.store.signed(lesson), note=note)
 
     def _dispute(self, lesson: Lesson, rivals: Sequence[Lesson]) -> str:
         if rivals:
@@ -2588,7 +2594,7 @@ def _attribution(lesson: Lesson) -> str:
     if lesson.scope == "pool":
         return f"unverified community knowledge ×{max(lesson.signers, 1)}"
     if lesson.scope == "team":
-        return "team"
+        return joined(", by ", "team", lesson.author)
     times = f"{lesson.sessions} sessions" if lesson.sessions > 1 else ""
     is_attested = lesson.from_person or (lesson.origin == "rule" and is_wall(lesson))  # our code saw it happen
     return joined(", ", times, "" if is_attested else "noted by an agent")
@@ -2731,10 +2737,11 @@ _SPELLINGS = {
     "terraform": "| var var-file target",
 }
 _IN_ANY_ORDER = ("rm", "chmod", "chown", "make", "git add", "git push", "git rm")  # their arguments name no subcommand
-_RUNNERS = frozenset(  # run the command that follows them, as WRAPPERS do
+_STARTERS = frozenset(  # run the command that follows them, as WRAPPERS do
     """bash bunx caffeinate doas ionice npx rtk rtk:proxy setsid sh stdbuf uvx watch zsh bundle:exec direnv:exec
     npm:exec pnpm:dlx pnpm:exec poetry:run python:-m python3:-m uv:run""".split()
 )
+_BARE_OPTIONS = {("sudo", "-n"), ("sudo", "-s"), ("sudo", "-k"), ("bash", "-u"), ("sh", "-u")}  # take no value
 _MOVING = ("-C", "--directory", "-chdir", "--prefix", "--cwd")  # options that name the folder to work in
 MAX_GUARDED_WORDS = 2000  # that are read of one command
 MAX_LAYERS = 20  # of wrappers round one
@@ -2807,17 +2814,14 @@ def _wrapped(words: Sequence[str]) -> list[str]:
     opening = ":".join([program, *words[1:2]])
     if opening in ("command:-v", "command:-V"):
         return []
-    if program not in WRAPPERS and _RUNNERS.isdisjoint((program, opening)):
+    if program not in WRAPPERS and _STARTERS.isdisjoint((program, opening)):
         handover = "--" if "run" in words[1:2] or "exec" in words[1:2] else "-exec"  # as `op run -- …` does
         return list(words[words.index(handover) + 1 :]) if handover in words else []
-    place = 2 if opening in _RUNNERS else 1
+    place = 2 if opening in _STARTERS and len(words) > 1 else 1
     while place < len(words) and words[place][:1] in "-0123456789":
         takes_one = words[place] in WRAPPER_OPTIONS and (program, words[place]) not in _BARE_OPTIONS
         place += 2 if takes_one else 1
     return list(words[place:])
-
-
-_BARE_OPTIONS = {("sudo", "-n"), ("sudo", "-s"), ("sudo", "-k"), ("bash", "-u"), ("sh", "-u")}
 
 
 @cache
@@ -3121,9 +3125,8 @@ class Bookmark(Record):
     @classmethod
     def of(cls, transcript: str) -> Bookmark:
         path = os.path.realpath(transcript)
-        return cls.from_saved({**read_state(cls.path_for(path)), "transcript": path}) or cls(
-            path, Session(), version=CAPTURE_VERSION
-        )
+        saved = read_state(cls.path_for(path)) or {"version": CAPTURE_VERSION}
+        return cls.from_saved({**saved, "transcript": path}) or cls(path, Session(), version=CAPTURE_VERSION)
 
     @classmethod
     def all(cls) -> Iterator[Bookmark]:
@@ -6542,6 +6545,7 @@ class Store:
         self.trusted = [shelf for shelf in self.shelves if shelf.scope != "pool"]
         self.originals: dict[str, bytes | None] | None = None  # of the files that it changes, if `undo` may need them
         self.lifts_guards = False  # the person's own words are being saved, which may replace a guarded lesson
+        self._authors: dict[str, Json] = {}  # by folder
 
     def seen_from(self, project: Project) -> Store:
         """Another project's view, through the same open index."""
@@ -6690,6 +6694,15 @@ class Store:
             hits += [hit for hit, _ in self.index.ranked(self.trusted, query, _NEIGHBOURS, QUICK, states=ALL_STATES)]
         found = {other.path: other for other in lessons_in(hits) if other.path != lesson.path}
         return sorted(found.values(), key=lambda other: (other.state != "active", not other.is_own))
+
+    def signed(self, lesson: Lesson) -> Lesson:
+        """A lesson with its author, if it is a team's and has been committed."""
+        if lesson.scope != "team":
+            return lesson
+        folder, name = os.path.split(lesson.path)
+        if folder not in self._authors:
+            self._authors[folder] = authors_in(folder, timeout=0.25 if self.index.deadline.is_set else 30)
+        return lesson.but(author=str(self._authors[folder].get(name, "")))
 
     def refresh(self) -> None:
         """Take in the files that were written or removed behind the store's back."""
@@ -7030,9 +7043,7 @@ def stance_of(lesson: Lesson) -> Stance | None:
 def parse_stance(text: str) -> Stance | None:
     """Read "use pnpm in CI, never npm" as wanting pnpm, refusing npm, and being about CI."""
     text = text.lower().replace("’", "'")
-    rule = re.split(REASON, text)[0]
-    for wording, plainer in _REWORDINGS:
-        rule = re.sub(wording, plainer, rule)
+    rule = _plainer(re.split(REASON, text)[0])
     choice = _choice_in(rule)
     options = choice.options
     wanted, refused, about = _sides(rule, options, ignored=choice.topic.union(terms(_FILLER)))
@@ -7043,6 +7054,12 @@ def parse_stance(text: str) -> Stance | None:
     assigns = bool(re.search(r"\buse \S+ (?:now )?for ", rule))
     changes = bool(re.search(_CHANGE, text))
     return Stance(wanted, refused, about, options, assigns, changes) if wanted or refused else None
+
+
+def _plainer(rule: str) -> str:
+    for wording, plainer in _REWORDINGS:
+        rule = re.sub(wording, plainer, rule)
+    return rule
 
 
 def _sides(rule: str, options: frozenset[str], ignored: frozenset[str]) -> list[frozenset[str]]:
@@ -7148,8 +7165,7 @@ def _same_words(one: str, other: str) -> bool:
 
 def differ_in_one_word(one: str, other: str) -> bool:
     """Whether two texts say the same of different things. The first word may be only another way to give an order."""
-    ours = _telling_words(one)[1:]
-    theirs = _telling_words(other)[1:]
+    ours, theirs = (_telling_words(_plainer(text[:MAX_PROPOSED_CHARS]))[1:] for text in (one, other))
     return len(ours) == len(theirs) > 1 and sum(mine != other for mine, other in zip(ours, theirs)) == 1
 
 
@@ -7191,7 +7207,7 @@ def lesson_from(given: Mapping[str, Any]) -> Lesson:
     fields = {
         name: _lesson_field(name, value)
         for name, value in named.items()
-        if name in Lesson.__annotations__ and name not in ("id", "path", "edited")
+        if name in Lesson.__annotations__ and name not in ("id", "path", "edited", "author")
     }
     body = fields.get("body") or fields.get("title", "")
     if not body:
@@ -7307,7 +7323,7 @@ def _written_fields(lesson: Lesson) -> Json:
     return {
         name: value if name in always or getattr(lesson, name) != getattr(Lesson, name) else None
         for name, value in fields.items()
-        if name not in ("body", "path", "edited")
+        if name not in ("body", "path", "edited", "author")
     }
 
 
@@ -7363,6 +7379,34 @@ def with_file_states(lesson: Lesson, project: Project) -> Lesson:
         return lesson
     checksums = {name: file_checksum(project, name) for name in lesson.files}
     return lesson.but(file_states=tuple(f"{found} {name}" for name, found in checksums.items() if found))
+
+
+def authors_in(folder: str, timeout: float) -> Json:
+    """By each file's name, who added it and, if that is another, who changed it last. Git is asked after a change."""
+    git_dir = find_project(folder).git_dir
+    path = home("cache", "authors", f"{checksum(os.fsencode(folder))}.json")
+    saved = read_state(path)
+    current = stamp(folder) + stamp(os.path.join(git_dir, "logs", "HEAD")) + stamp(os.path.join(git_dir, "reftable"))
+    is_known = saved.get("stamp") == current and (saved.get("is_whole") or timeout <= 1)  # a hook tries only once
+    if git_dir and not is_known:
+        saved = {"authors": saved.get("authors"), "stamp": current}
+        with suppress(Failure):
+            saved.update(authors=_authors_by_git(folder, timeout), is_whole=True)
+        with suppress(OSError):
+            if os.path.isdir(home()):
+                write_json(path, saved, durable=False)
+    return saved["authors"] if isinstance(saved.get("authors"), dict) else {}
+
+
+def _authors_by_git(folder: str, timeout: float) -> Json:
+    options = ("--format=%x00%D%n%aN", "--decorate=short", "--name-only", "--no-renames", "--diff-filter=AM", "--root")
+    names: dict[str, list[str]] = {}
+    for commit in git_or_fail(folder, "log", *options, "--", ".", timeout=timeout).split("\0")[1:]:
+        decoration, author, *files = commit.split("\n")
+        is_cut_off = "grafted" in decoration  # a shallow clone's first commit seems to add every file
+        for file in filter(None, files):
+            names.setdefault(os.path.basename(file), []).append("" if is_cut_off else re.sub(r"[][<>]", "", author))
+    return {file: clip(" and ".join(unique(by[-1:] + by[:1])), 80) for file, by in names.items() if by[-1]}
 
 
 def tombstone(lesson_id: str) -> str:
@@ -7891,7 +7935,7 @@ class Claude(SettingsHost):
         return Places(self.folder(self.hooks_file), self.folder("skills"))
 
     def recognises(self, line: Json) -> bool:
-        return "type" in line and not {"sessionId", "leafUuid", "messageId"}.isdisjoint(line)
+        return "type" in line and "role" not in line and not {"sessionId", "leafUuid", "messageId"}.isdisjoint(line)
 
     def entries(self, line: Json, reader: Reader) -> Iterator[Entry]:
         kind = line.get("type")
@@ -8751,10 +8795,10 @@ export default function (pi) {
             for call in (block for block in message["content"] if block.get("type") == "toolCall"):
                 yield reader.call(call["id"], self.action(call["name"], call.get("arguments")))
         elif message["role"] == "toolResult":
-            text = without_frames(text_of(message["content"]))
-            output, _, status = text.rpartition("Command exited with code ")
-            if message.get("isError") and status.isdecimal():
-                yield reader.result(message["toolCallId"], int(status), output)
+            text = text_of(message["content"])
+            status = re.search(r"(?m)^Command exited with code (\d{1,9})$", text) if message.get("isError") else None
+            if status:
+                yield reader.result(message["toolCallId"], int(status[1]), text[: status.start()])
             else:
                 yield reader.result(message["toolCallId"], int(bool(message.get("isError"))), text)
 
@@ -9290,7 +9334,11 @@ class Hit(Record):
     def as_json(self) -> Json:
         """The hit as `--json` prints it."""
         fields = {name: value for name, value in self.fields().items() if name not in ("lesson", "turns", "matched")}
-        about = {name: getattr(self.lesson, name) for name in ("kind", "scope", "confidence")} if self.lesson else {}
+        about = (
+            {name: getattr(self.lesson, name) for name in ("kind", "scope", "confidence", "author")}
+            if self.lesson
+            else {}
+        )
         return {**fields, "score": round(self.score, 4), **about}
 
 
@@ -9367,6 +9415,12 @@ def shelf_files(shelf: Shelf) -> list[str]:
         with os.scandir(shelf.path) as entries:
             names = [entry.name for entry in entries if entry.is_file(follow_symlinks=own)]
     return [name for name in names if name[-3:].lower() == ".md" and name[0] != "." and _is_showable(name)]
+
+
+def misplaced_files(shelf: Shelf) -> dict[str, str]:
+    """What was probably meant for lessons and is not read, each with the reason."""
+    paths = (x for x in list_folder(shelf.path) if os.path.isdir(x) or x.lower().endswith((".txt", ".markdown")))
+    return dict.fromkeys(paths, "only .md files directly in the folder are lessons")
 
 
 def _is_showable(name: str) -> bool:
@@ -10900,7 +10954,7 @@ def _remove_for_good(lesson: Lesson, kept: Collection[str]) -> None:
 
 def _our_files(project: Project) -> Iterator[str]:
     """Those that may repeat what was said: not settings, the pack, backups, ids, or what others have signed."""
-    not_ours = [*map(home, ("pack", "bin", "backups", "pool", "ledger")), *persons_paths()]
+    not_ours = [*map(home, ("pack", "bin", "backups", "last-good", "pool", "ledger")), *persons_paths()]
     prefixes = tuple(os.path.join(path, "") for path in not_ours if path not in map(home, ("projects", "wiki")))
     in_repository = [project.shared("project")] if setting("store.repository") else []
     for folder in [home(), *filter(is_private, outboxes()), *in_repository]:
@@ -11185,6 +11239,41 @@ def procedure_skill(lesson: Lesson) -> tuple[str, str]:
     description = clip(f"{lesson.title.rstrip('.')}. Use when the task {when}.", 1000)
     fields = {"name": name, "description": description.replace("<", "‹").replace(">", "›").replace("---", "-")}
     return name, render_front_matter(fields, f"\n# {lesson.title}\n\n{lesson.body}\n")
+
+
+# ══ Team check ════════════════════════════════════════════════════════════════════════════════════════════════════════
+
+
+def team_faults(store: Store) -> list[tuple[str, str]]:
+    """Each file among the team's lessons that is at fault, with the reason. Nothing of the person's own counts."""
+    shelf = store.shelf("team")
+    faults = [*store.index.problems([shelf]).items(), *misplaced_files(shelf).items()]
+    for path in walk_files(shelf.path):
+        with suppress(Refusal):  # too large, which is among the problems
+            text = read_text(path, MAX_LESSON_FILE_BYTES)
+            if scrub(text) != text:
+                faults.append((path, "it holds a secret or private text; take that out, and revoke a secret"))
+    standing = {lesson.id: lesson for lesson in store.index.lessons([shelf]) if not lesson.is_expired}
+    standing = {known: lesson for known, lesson in standing.items() if not store.successors(lesson, [shelf])}
+    for lesson in standing.values():
+        faults += [(lesson.path, f"it cites {name}, which is gone") for name in _missing_files(lesson, store.project)]
+        for other in store.neighbours(lesson):
+            is_a_pair = other.scope == "team" and other.id in standing and other.path < lesson.path
+            if is_a_pair and (conflict(other, lesson) or conflict(lesson, other)):
+                faults.append((lesson.path, f"it contradicts {os.path.basename(other.path)}; `forget` one of them"))
+    return sorted(faults)
+
+
+def _missing_files(lesson: Lesson, project: Project) -> Iterator[str]:
+    """A word of its text counts as a file only if git has known one by that name. A bare name may lie in any folder."""
+    for name in filter(is_relative, unique([*lesson.files, *paths_named(lesson.text)])):
+        if "*" in name or os.path.lexists(os.path.join(project.root, name)):
+            continue
+        is_cited = name in lesson.files or git(project.root, "log", "-1", "--format=%h", "--", f":(literal){name}")
+        if is_cited and not git(
+            project.root, "ls-files", "--", f":(glob)**/{name}", f":(glob)**/{name.rstrip('/')}/**"
+        ):
+            yield name
 
 
 # ══ Progress events ═══════════════════════════════════════════════════════════════════════════════════════════════════
@@ -11925,7 +12014,9 @@ def run_skill(name: str, folder: str, arguments: Sequence[str]) -> int:
     script = os.path.join(PACK, "skills", folder, "scripts", f"{name}.py")
     if not os.path.isfile(script):
         typed = arguments[0] if folder == HISTORY_SKILL else name
-        raise Failure(f"`{typed}` needs the folder skills/{folder} beside memory.py; copy it from the pack")
+        adding = f"run `install --project --skill {name}` from the whole pack"
+        advice = adding if os.path.isfile(os.path.join(PACK, "bin", "memory")) else "copy it from the pack"
+        raise Failure(f"`{typed}` needs the folder skills/{folder} beside memory.py; {advice}")
     check_format()
     sys.modules["memory"] = sys.modules[__name__]
     sys.dont_write_bytecode |= __name__ == "__main__"  # run as a script, we may stand in somebody's repository
@@ -11969,6 +12060,22 @@ def pack_files() -> dict[str, bytes]:
     return {name: read_bytes(path) for name, path in sorted(named.items())}
 
 
+def skills_in(files: Iterable[str]) -> tuple[str, ...]:
+    return unique(name.split("/")[1] for name in files if name.startswith("skills/"))
+
+
+def lean_part(files: dict[str, bytes], skills: Collection[str]) -> dict[str, bytes]:
+    """memory.py and these skills, with any whose code they import. With none named, the whole pack."""
+    if not skills:
+        return files
+    wanted = list(skills)
+    for skill in wanted:
+        code = b"".join(data for name, data in files.items() if name.startswith(f"skills/{skill}/scripts/"))
+        imported = (other for other in skills_in(files) if f"from {other.replace('-', '_')}".encode() in code)
+        wanted += [other for other in imported if other not in wanted]
+    return {name: data for name, data in files.items() if name == "memory.py" or set(skills_in([name])) & set(wanted)}
+
+
 def pack_sums() -> str:
     """The text of SHA256SUMS for the pack as it is."""
     return "".join(f"{sha256(data)}  {name}\n" for name, data in pack_files().items())
@@ -11981,6 +12088,7 @@ def checked_pack() -> dict[str, bytes]:
     listed = read_optional(path).splitlines()
     actual = sums.splitlines()
     is_alone = len(actual) == 1 and not any(line.endswith("  memory.py") for line in listed)  # nothing to check by
+    is_alone |= not listed and bool(read_state(os.path.join(PACK, "install.json")).get("skills"))  # or it is lean
     differing = sorted({line.partition("  ")[2] for line in set(listed) ^ set(actual) if line})
     if differing and not is_alone:
         fault = f"{', '.join(differing[:5])} differs from SHA256SUMS" if listed else f"{path} is missing or empty"
@@ -12196,8 +12304,9 @@ def _our_handlers(group: object) -> list[int | None]:
 
 VENDORED = ".agents/memory"
 HOME_ENTRIES = (
-    "backups bin cache chores config.json cursors errors.log errors.old.log forgotten guards.json install.json ledger"
-    " lessons model notices pack pool projects projects.json queue receipts sightings state undo wiki locks format.json"
+    "backups bin cache chores config.json cursors errors.log errors.old.log forgotten guards.json install.json"
+    " last-good ledger lessons model notices pack pool projects projects.json queue receipts sightings state undo wiki"
+    " locks format.json"
 ).split()
 _LAUNCHER = """\
 #!/bin/sh
@@ -12294,6 +12403,7 @@ class Manifest(Record):
     files: Json | None = None  # the hash of each of ours as we wrote it, which tells what the person has edited
     originals: Json | None = None
     folders: tuple[str, ...] = ()  # that we made
+    skills: tuple[str, ...] = ()  # of a lean pack; any other has them all
 
 
 class Setup:
@@ -12310,6 +12420,7 @@ class Setup:
         self.python = saved.python
         self.folders = set(saved.folders)
         self.hashes = saved.files or {}
+        self.lean_skills = saved.skills
         self.hosts = {
             name: self._saved_places(HOSTS[name], at) for name, at in (saved.hosts or {}).items() if name in HOSTS
         }
@@ -12381,8 +12492,8 @@ class Setup:
         if self.mode == "upgrade" and os.path.realpath(self.pack) == PACK:  # run from there, it has nothing newer
             self._plan_files(self._own_files(), ())
         else:
-            self._plan_files({**checked_pack(), **self._own_files()}, self._present())
-        skills = unique(name.split("/")[1] for name in pack_files() if name.startswith("skills/"))
+            self._plan_files({**lean_part(checked_pack(), self.lean_skills), **self._own_files()}, self._present())
+        skills = skills_in(lean_part(pack_files(), self.lean_skills))
         for name, host in HOSTS.items():
             wired = self.hosts.pop(name, [])
             here = self.places(host)
@@ -12564,6 +12675,18 @@ class VendoredSetup(Setup):
         self.folders = set()
         self.originals = {}
 
+    def keep_lean(self, skills: Sequence[str]) -> None:
+        """Vendor only the loop, the skills that a lean pack has by now, and these."""
+        offered = skills_in(pack_files())
+        folders = [f"memory-{name.lower().removeprefix('memory-')}" for name in skills]
+        if missing := [name for name, folder in zip(skills, folders) if folder not in offered]:
+            has = ", ".join(folder.removeprefix("memory-") for folder in offered if folder != "memory")
+            advice = f"it has {has}" if has else "run this from the whole pack"
+            raise Refusal(f"no skill {clip(missing[0], 40)!r} is in {PACK}; {advice}")
+        if self.mode == "upgrade" and not self.lean_skills and os.path.realpath(self.pack) == PACK:
+            raise Refusal("a vendored pack cannot make itself lean; run this from the pack that you fetched")
+        self.lean_skills = unique(["memory", *self.lean_skills, *folders])
+
     def places(self, host: Host) -> Places:
         relative = host.repository_places().fields().values()
         return Places(*(path and os.path.join(self.root, *path.split("/")) for path in relative))
@@ -12583,7 +12706,8 @@ class VendoredSetup(Setup):
         launcher = _LAUNCHER.format(places='pack=$(dirname "$0")/..', pythons=pythons, boot=BOOT, short_cut=SHORT_CUT)
         # The repository's own rules must neither leave out bin/ nor change a line end, which would fail the sums.
         for_git = {".gitignore": b"!*\n__pycache__/\n", ".gitattributes": b"* -text\n"}
-        return {"bin/memory": launcher.encode(), f"{SHORT_CUT}.py": short_cut_source(), **for_git}
+        short_cut = {} if self.lean_skills else {f"{SHORT_CUT}.py": short_cut_source()}
+        return {"bin/memory": launcher.encode(), **short_cut, **for_git}
 
     def _link_to(self, skill: str, folder: str) -> str:
         return os.path.relpath(os.path.realpath(super()._link_to(skill, folder)), os.path.realpath(folder))
@@ -12596,7 +12720,8 @@ class VendoredSetup(Setup):
         super()._plan(change)
 
     def _manifest(self) -> Json:
-        return {"version": __version__, "hosts": dict.fromkeys(self.hosts, True), "files": self.hashes}
+        lean = {"skills": self.lean_skills} if self.lean_skills else {}
+        return {"version": __version__, "hosts": dict.fromkeys(self.hosts, True), "files": self.hashes, **lean}
 
     def _is_our_folder(self, folder: str) -> bool:
         return folder != self.root and inside(folder, self.root)
@@ -12726,9 +12851,8 @@ def _diagnose_store(project: Project) -> list[Diagnosis]:
         return [Diagnosis("index", False, detail, f"{launcher()} reindex")]
     shelves = lesson_shelves(project)
     problems = Index().problems(shelves)
-    for path in (path for shelf in shelves for path in list_folder(shelf.path)):
-        if os.path.isdir(path) or path.lower().endswith((".txt", ".markdown")):
-            problems[path] = "only .md files directly in the folder are lessons"
+    for shelf in shelves:
+        problems.update(misplaced_files(shelf))
     faults = [Diagnosis("lessons", False, f"{path}: {why}", _edit_command(path)) for path, why in problems.items()]
     return [Diagnosis("index", True, "sound"), *(faults or [Diagnosis("lessons", True, "every file reads")])]
 
@@ -13305,6 +13429,8 @@ def current_store() -> Store:
 
 def summary(lesson: Lesson) -> str:
     marks = [f"{lesson.sessions} sessions"] if lesson.sessions > 1 else []
+    if lesson.author:
+        marks.append(f"by {lesson.author}")
     if lesson.state != "active" or lesson.doubt:
         marks.append("withheld" if lesson.state == "active" else lesson.state)
     state = f" ({', '.join(marks)})" if marks else ""
@@ -13373,6 +13499,7 @@ def _search(args: argparse.Namespace) -> Report | None:
 
     def answer(query: str) -> Report:
         hits = search(store, shelves, query, args.k, keep, deep)
+        hits = [hit.but(lesson=hit.lesson and store.signed(hit.lesson)) for hit in hits]
         rows = [{**hit.as_json(), "marked": matched_words(hit.text[:PASSAGE_CHARS], query)} for hit in hits]
         text = "" if args.json or args.batch else "\n".join(_hit_line(hit, query, store.project) for hit in hits)
         return Report(rows, text or "Nothing found.", marked=matched_words(text, query))
@@ -13494,7 +13621,7 @@ def _list(args: argparse.Namespace) -> Report:
         lessons = [lesson for lesson in store.index.lessons(shelves, ("active", CANDIDATE)) if lesson.doubt]
     else:
         lessons = store.index.lessons(shelves, states)
-    lessons = [lesson for lesson in lessons if _passes(args, lesson)]
+    lessons = [store.signed(lesson) for lesson in lessons if _passes(args, lesson)]
     name_problems(store.index, shelves)
     elsewhere = not args.all_projects and any(project.key != store.project.key for project in all_projects())
     empty = "No lessons here; `list --all-projects` looks in the others." if elsewhere else "No lessons yet."
@@ -13513,8 +13640,10 @@ def _show(args: argparse.Namespace) -> Report:
         hit = hit.but(text=spoken(hit.turns, 10_000) or hit.text)
         session = f"session {hit.ref}" if hit.type == "journal" and hit.ref else ""
         return Report(hit.as_json(), f"{joined(', ', hit.type, local_day(hit.date), session, hit.path)}\n\n{hit.text}")
+    lesson = store.signed(lesson)
     about = f"{lesson.kind}, {lesson.scope}, {lesson.state}, confidence {lesson.confidence:g}"
-    lines = [f"{short_id(lesson.id)}  {lesson.title}", f"{about}, by {lesson.actor}, {local_day(lesson.updated)}"]
+    signature = f"by {lesson.author or lesson.actor}, {local_day(lesson.updated)}"
+    lines = [f"{short_id(lesson.id)}  {lesson.title}", f"{about}, {signature}"]
     lists = {"before commands": lesson.commands, "before edits to": lesson.files, "after errors": lesson.errors}
     lists = {**{f"recalled {when}": items for when, items in lists.items()}, "tags": lesson.tags}
     lines += [f"{name}: {', '.join(items)}" for name, items in lists.items() if items]
@@ -13660,7 +13789,7 @@ def _why(args: argparse.Namespace) -> Report:
     if finding := store.finding(args.id):
         return _why_finding(store, finding)
     lesson = store.lesson(args.id)
-    return _why_lesson(store.owning(lesson), lesson)
+    return _why_lesson(store.owning(lesson), store.signed(lesson))
 
 
 def _last_recalled(store: Store) -> Report:
@@ -13674,11 +13803,15 @@ def _last_recalled(store: Store) -> Report:
     for reason, group in groupby(given, lambda telling: telling.reason):
         for telling in group:
             hit = store.look_up(telling.id, "lesson") or store.finding(telling.id)
-            lines.append(f"  {short_id(telling.id)}  {_origin_of(hit, telling.id)}")
+            lines.append(f"  {short_id(telling.id)}  {_origin_of(_signed(store, hit), telling.id)}")
             data.append({**(hit.as_json() if hit else {}), **telling.fields()})
         lines += [f"  Because {reason}."] if reason else []
     lines.append("`forget ID` stops one, `edit ID` rewords a lesson, and `why ID` shows its evidence.")
     return Report(data, "\n".join(lines))
+
+
+def _signed(store: Store, hit: Hit | None) -> Hit | None:
+    return hit.but(lesson=store.signed(hit.lesson)) if hit and hit.lesson else hit
 
 
 def _origin_of(hit: Hit | None, known: str) -> str:
@@ -13688,7 +13821,8 @@ def _origin_of(hit: Hit | None, known: str) -> str:
     if not hit.lesson:
         return f"from a {hit.type} of {local_day(hit.date)}: {clip(one_line(hit.title), 100)}"
     lesson = hit.lesson
-    source = "you said it" if lesson.from_person else "agents hit it" if is_wall(lesson) else f"by {lesson.actor}"
+    source = "agents hit it" if is_wall(lesson) and not lesson.author else f"by {lesson.author or lesson.actor}"
+    source = "you said it" if lesson.from_person else source
     times = f" in {plural(lesson.sessions, 'session')}" if lesson.sessions else ""
     return f"{headline(lesson, 100)} ({source}{times})"
 
@@ -13712,7 +13846,10 @@ def _why_lesson(store: Store, lesson: Lesson) -> Report:
     rows = list(read_ledger(lesson.created[:10], ("inject", "guard")))
     uses = [row["event"] for row in rows if not ids_in(row).isdisjoint(lesson.ids)]
     edited = ", edited by hand since" if lesson.edited and lesson.origin != "edit" else ""
-    lines = [summary(lesson), f"Written {local_day(lesson.created)} by {lesson.actor} ({lesson.origin}){edited}."]
+    lines = [
+        summary(lesson),
+        f"Written {local_day(lesson.created)} by {lesson.author or lesson.actor} ({lesson.origin}){edited}.",
+    ]
     for evidence in lesson.evidence:
         place = f", session {evidence.session[:8]}, {evidence.journal} ^{evidence.entry}" if evidence.entry else ""
         lines += ["", f'  "{evidence.quote}"', f"  {evidence.by}, {local_day(evidence.at)}{place}"]
@@ -14122,7 +14259,7 @@ def _share(args: argparse.Namespace) -> Report:
 def _guard(args: argparse.Namespace) -> Report:
     """Have hooks refuse a command, with a lesson as the reason. It stops slips, and is no sandbox. Alone, it lists."""
     if args.off and (args.prefix or args.dry_run or not args.id):
-        raise Refusal("--off takes only a lesson's id: it lifts all of that lesson's guards")
+        raise Refusal("--off takes a lesson's id and nothing else: it lifts all of that lesson's guards")
     store = current_store()
     history: Json = {}
     if args.off:
@@ -14725,6 +14862,10 @@ def _distinct(lessons: Iterable[Lesson]) -> list[Lesson]:
     "install",
     option("--host", "set up this host; by default, each one found", action="append", choices=HOSTS),
     flag("--project", "vendor the pack into this repository, for everyone who clones it"),
+    flag("--lean", "with --project: only the loop, in ten files besides the hosts' settings"),
+    option(
+        "--skill", "with --project: add this skill to a lean pack, such as history", action="append", metavar="NAME"
+    ),
     flag("--no-history", "do not read the hosts' past sessions"),
     flag("--backlog", "also have each host's model read your past messages to it, within the daily cap"),
     flag("--yes", "take the defaults without asking; a model then reads no past session"),
@@ -14734,6 +14875,8 @@ def _install(args: argparse.Namespace) -> Report:
     """Set the memory up in your coding agents, and learn from their history."""
     if args.backlog and (args.no_history or args.project):
         raise Refusal("--backlog does not go with --no-history or --project")
+    if (args.lean or args.skill) and not args.project:
+        raise Refusal("--lean and --skill go with --project")
     setup = _planned_install(args)
     answers = {"history": not args.no_history}
     if args.dry_run:
@@ -14780,13 +14923,15 @@ def _planned_install(args: argparse.Namespace) -> Setup:
         raise Refusal("install --project needs a git repository")
     for key in SETTINGS:  # a broken one is refused now, not half way through
         setting(key)
-    if args.project:
-        setup: Setup = VendoredSetup(project.root)
-        likely = [name for name, host in HOSTS.items() if host.is_widespread or host.is_present()]
-        setup.plan_install(args.host or list(setup.hosts or likely))
-    else:
-        setup = Setup()
-        setup.plan_install(args.host or [name for name, host in HOSTS.items() if host.is_present()])
+    if not args.project:
+        personal = Setup()
+        personal.plan_install(args.host or [name for name, host in HOSTS.items() if host.is_present()])
+        return personal
+    setup = VendoredSetup(project.root)
+    if args.lean or (args.skill and (setup.lean_skills or setup.mode == "fresh")):  # a whole pack has every skill
+        setup.keep_lean(args.skill or ())
+    likely = [name for name, host in HOSTS.items() if host.is_widespread or host.is_present()]
+    setup.plan_install(args.host or list(setup.hosts or likely))
     return setup
 
 
@@ -14956,6 +15101,17 @@ def _doctor(args: argparse.Namespace) -> Report:
     return _diagnoses_report([*diagnose(), *called])
 
 
+@command("check")
+def _check(args: argparse.Namespace) -> Report:
+    """Check the team's lessons, for a repository's CI: malformed, a secret, a contradiction, or a file that is gone."""
+    store = Store(find_project())
+    faults = [{"path": store.project.relative(path), "fault": why} for path, why in team_faults(store)]
+    count = store.index.count([store.shelf("team")])
+    lines = [f"{fault['path']}: {fault['fault']}" for fault in faults]
+    text = "\n".join([*lines, f"{plural(count, 'team lesson')}, {plural(len(faults), 'fault')}"])
+    return Report({"ok": not faults, "lessons": count, "faults": faults}, text, 1 if faults else 0)
+
+
 @command("verify")
 def _verify(args: argparse.Namespace) -> Report:
     """Run the assertions of VERIFY.md in a scratch home."""
@@ -15001,7 +15157,7 @@ _TASKS = {
     "Look into the past": "search sessions show blame how resume",
     "See what it knows and says": "status list repeats why recall view measure",
     "Teach and correct it": "remember review edit forget restore undo approve pin feedback guard record",
-    "Share it": "share project wiki sync pool coach export import",
+    "Share it": "share check project wiki sync pool coach export import",
     "Set it up": "install uninstall doctor config off on completion",
     "Upkeep, mostly done for you": "distill curate reindex verify hook worker mcp",
 }
@@ -15251,7 +15407,7 @@ CHOICES = ("config.json", "guards.json", "projects.json")
 
 
 def last_good(name: str) -> str:
-    return home("backups", "last-good", name)
+    return home("last-good", name)
 
 
 def read_choices(name: str) -> Json:
@@ -15818,7 +15974,7 @@ _PROVIDER_KEY = (  # a known prefix, then something that is not made of words
 )
 _RANDOM = (  # a value with a long stretch of letters and digits, which no name, path or version has
     r"""(?=[^\s"'`]{0,60}?(?:(?=[A-Za-z]{0,40}\d)(?=\d{0,40}[A-Za-z])[A-Za-z0-9]{%d}|(?-i:(?:[a-z]{1,3}[A-Z]{1,3}){6})))"""
-    r"""(?P<value>(?![/~.$<\[-]|\w{1,9}://)[^\s"'`()]{1,500})(?![^\s"'`)])"""
+    r"""(?P<value>(?![/~.$<\[-]|\w{1,9}://)[^\s"'`()\\&;]{1,500})(?![^\s"'`)\\&;])"""
 )
 _TELLING_NAME = (  # with the words that people add to one, unless those say that it only points to a secret
     r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:pass(?:word|wd|phrase)?|pwd|secret|token|pat|credentials?"
@@ -15862,8 +16018,6 @@ _SECRET_SHAPES = (
     (_LABELS, rf"(?i)(?<![a-z])(?:{'|'.join(_LABELS)})(?:(?: [^\s:=]{{1,30}}){{0,4}}? ?[:：=—]"
               r"| (?:ist|lautet|es|est|é|è|is|to|là)\b|[是为為は는은 ])\s{0,3}[`\"'«]?(?=[!-~]{0,40}\d)"
               r"(?P<value>(?:(?![`\"'])[!-~]){6,})"),
-    (_NAME_HINTS, _TELLING_NAME + r"""\\?["']?[ \t]{0,9}[:=][ \t]{0,9}\\?["'`]?""" + _RANDOM % 8),
-    (_NAME_HINTS, _TELLING_NAME + r"""(?:(?: \w{1,20}){0,4}:)?\s{1,9}(?:```\w{0,9}\n|["'`])?""" + _RANDOM % 20),
     (("echo", "printf"), r"""\b(?:echo|printf)(?: -[ne]{1,2}| ["']?%s(?:\\n)?["']?)? """ + _VALUE
                          + rf"(?= ?\| ?(?!e?grep|rg|sed|awk|jq|tee|cat)[^\n|;&]{{0,200}}?{_TAKES_A_SECRET})"),
     (("<<<",), rf"{_TAKES_A_SECRET}[^\n|;&<]{{0,200}}<<< ?" + _VALUE),
@@ -15873,6 +16027,10 @@ _SECRET_SHAPES = (
                     r"""(?: (?:for|of|to)(?: [\w.-]{1,30}){1,3})? (?:is:? |was |to )?[`"']?(?=[^\s(]{0,40}\d)"""
                     r"""(?=\S{0,40}[a-z])(?![\w-]{0,40}[./(]\w|(?:\d{1,4}|[a-z]{1,5}\d{1,3})-[a-z]{3,12}\b|sha\d)"""
                     r"""(?P<value>[^\s`"'$<\[(][^\s`"']{5,500}[^\s`"'.,;:)])"""),
+)  # fmt: skip
+_LOOSE_SHAPES = (  # tried last, since they take less of a value than its exact name does
+    (_NAME_HINTS, _TELLING_NAME + r"""\\?["']?[ \t]{0,9}[:=][ \t]{0,9}\\?["'`]?""" + _RANDOM % 8),
+    (_NAME_HINTS, _TELLING_NAME + r"""(?:(?: \w{1,20}){0,4}:)?\s{1,9}(?:```\w{0,9}\n|["'`])?""" + _RANDOM % 20),
 )  # fmt: skip
 _PRIVATE_TAG = r"(?i)(< {0,3}/? {0,3}private(?:\s[^<>]{0,400})?>)"
 _UNCLOSED_TAG = r"(?i)(< {0,3}private(?:\s{1,9}|\s[^<>=]{1,40}=[^<>]{0,400})?>)"  # and so no `<private key>`
@@ -15904,6 +16062,9 @@ def scrub(text: str) -> str:
             text = re.sub(pattern, _mask, text)
     if mentions(lowered, _SECRET_WORDS):
         text = re.sub(_ASSIGNMENT, _mask_assignment, text)
+    for hints, pattern in _LOOSE_SHAPES:
+        if mentions(lowered, hints):
+            text = re.sub(pattern, _mask, text)
     return text
 
 

@@ -98,6 +98,11 @@ def test_the_map_at_the_top_lists_the_parts_and_sections_in_order():
     assert re.findall(r"(?m)^    ([A-Z][\w ]+?)  ", DOCSTRING) == [title for title, _ in sections()]
 
 
+def test_no_name_is_defined_twice():
+    names = [name for _, nodes in sections() for node in nodes for name in defined(node)]
+    assert sorted(names) == sorted(set(names))
+
+
 def test_nothing_is_defined_and_never_used():
     trees = [ast.parse(path.read_text(encoding="utf-8")) for path in [ROOT / "memory.py", *SCRIPTS]]
     nodes = [node for tree in trees for node in ast.walk(tree) if isinstance(getattr(node, "ctx", None), ast.Load)]

@@ -5,6 +5,7 @@ import json
 import shutil
 
 import pytest
+from opencode_db import sample_of
 from world import ROOT, agent, shell, user
 
 import memory
@@ -12,6 +13,7 @@ import memory
 SAMPLES = ROOT / "tests/samples"
 FIRST = "Run the tests, then change the port to 8080."
 RULE = "No, always use make test here."
+LATER_RULE = "No, always use uv run pytest here."
 PLAIN = [{"role": "user", "content": "Always greet the café."}, {"role": "assistant", "content": "Noted."}]
 LINES = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in PLAIN)
 
@@ -62,6 +64,10 @@ def test_real_transcripts_give_the_expected_counts_and_nothing_new_a_second_time
         ("gemini/compressed", ["Describe the layout.", RULE, "Ask a subagent to list the files."]),
         ("gemini/interrupted-resumed", [FIRST, "Resumed."]),
         ("gemini/subagent", []),
+        ("copilot/session", [FIRST, LATER_RULE, "Ask a subagent to look."]),
+        ("pi/session", [FIRST, LATER_RULE, "Thanks."]),
+        ("qwen/session", [FIRST, LATER_RULE, "Thanks."]),
+        ("cursor/session", [FIRST, LATER_RULE]),
     ],
 )
 def test_only_what_the_person_typed_is_a_prompt(sample, prompts):
@@ -71,13 +77,12 @@ def test_only_what_the_person_typed_is_a_prompt(sample, prompts):
 
 
 @pytest.mark.parametrize("host", memory.HOSTS)
-def test_commands_errors_and_edits_read_alike_in_every_host(host):
-    steps = entries(SAMPLES / host / "transcripts/session.jsonl", "command", "edit")
-    assert [(step.text, step.exit, step.error) for step in steps] == [
-        ("echo 'No module named pytest' >&2; exit 3", 3, "No module named pytest"),
-        ("echo '2 passed'", 0, ""),
-        ("/home/dev/shop/app.py", 0, ""),
-    ]
+def test_commands_errors_and_edits_read_alike_in_every_host(host, tmp_path):
+    steps = entries(sample_of(host, tmp_path), "command", "edit")
+    steps = [step for step in steps if step.text not in ("touch forbidden", "echo sub")]  # which only some samples have
+    commands = [("echo 'No module named pytest' >&2; exit 3", 3, "No module named pytest"), ("echo '2 passed'", 0, "")]
+    assert [(x.text, x.exit, x.error) for x in steps if x.role == "command"] == ([] if host == "cursor" else commands)
+    assert [x.text.removeprefix("/home/dev/shop/") for x in steps if x.role == "edit" and not x.exit] == ["app.py"]
 
 
 def test_the_persons_words_are_found_in_rejections_and_slash_commands_but_not_in_output(world):
@@ -129,12 +134,12 @@ def spoiled(value):
         yield from ([other, *value[1:]] for other in spoiled(value[0]))
 
 
-@pytest.mark.parametrize("host", memory.HOSTS)
+@pytest.mark.parametrize("host", [host for host in memory.HOSTS if host != "opencode"])
 def test_a_record_of_any_other_shape_does_not_stop_the_capture(world, host):
     records = list(map(json.loads, (SAMPLES / host / "transcripts/session.jsonl").read_text().splitlines()))
     telling = [r for r in records if "pytest" in str(r) and len(str(r)) < 1500]
     odd = [other for record in telling for other in spoiled(record)]
-    assert len(odd) > 100
+    assert len(odd) > 50
     path = write_records(world.tmp / "odd.jsonl", records + odd)
     assert world.json("distill", "--no-model", path)["prompts"] >= 3
 

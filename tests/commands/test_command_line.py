@@ -46,12 +46,10 @@ def test_memory_py_alone_in_an_empty_folder_runs_the_whole_loop(world):
 
 
 @pytest.mark.parametrize("name", memory.COMMANDS)
-def test_every_command_is_listed_and_has_help(run, capsys, name):
+def test_every_command_is_listed_and_has_help(run, name):
     assert f"\n  {name} " in run("--help")[1]
-    with pytest.raises(SystemExit) as stopped:
-        run(name, "--help")
-    assert stopped.value.code == 0
-    assert capsys.readouterr().out.startswith(f"usage: memory.py {name}")
+    status, out, _ = run(name, "--help")
+    assert status == 0 and out.startswith(f"usage: memory.py {name}")
 
 
 @pytest.mark.parametrize(

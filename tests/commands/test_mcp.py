@@ -28,6 +28,23 @@ def text_of(reply):
     return reply["result"]["content"][0]["text"]
 
 
+def test_a_request_that_names_its_version_needs_no_handshake(world):
+    def naming(version):
+        return {"io.modelcontextprotocol/protocolVersion": version, "io.modelcontextprotocol/clientCapabilities": {}}
+
+    listed, called, refused, old = exchange(
+        world,
+        request("tools/list", _meta=naming("2026-07-28")),
+        request("tools/call", _meta=naming("2026-07-28"), name="search", arguments={"query": "port"}),
+        request("tools/list", _meta=naming("2099-01-01")),
+        request("tools/list"),
+    )
+    assert listed["result"].keys() >= {"tools", "resultType", "ttlMs", "cacheScope"}
+    assert (called["result"]["resultType"], text_of(called)) == ("complete", "Nothing found.")
+    assert (refused["error"]["code"], refused["error"]["data"]["supported"]) == (-32022, ["2026-07-28"])
+    assert old["result"].keys() == {"tools"}
+
+
 def test_each_hosts_handshake_is_answered(world):
     discover, known, future, listed = exchange(
         world,
@@ -37,7 +54,7 @@ def test_each_hosts_handshake_is_answered(world):
         request("initialize", protocolVersion="2099-01-01"),
         request("tools/list"),
     )
-    assert (discover["id"], discover["error"]["code"]) == ("a", -32601)
+    assert (discover["id"], discover["result"]["supportedVersions"]) == ("a", ["2026-07-28"])
     assert (known["id"], known["result"]["protocolVersion"]) == (0, "2025-06-18")
     assert future["result"]["protocolVersion"] == "2025-11-25"
     tools = listed["result"]["tools"]

@@ -22,7 +22,7 @@ def test_a_missing_unknown_or_surplus_field_is_refused(make, message):
 
 
 def test_a_call_that_leaves_out_what_it_has_no_use_for_still_works():
-    assert memory.Report({"a": 1}).fields() == {"data": {"a": 1}, "text": "", "status": 0}
+    assert memory.Report({"a": 1}).fields() == {"data": {"a": 1}, "text": "", "status": 0, "marked": ()}
     assert memory.Report(text="Done.").data is None
     assert memory.Ran(0).fields() == {"status": 0, "out": "", "err": ""}
     assert memory.Evidence("a quote").by == "agent"

@@ -280,3 +280,38 @@ def test_a_private_key_is_masked_before_a_long_message_is_cut(world):
     world.learn(user("word " * 780 + f"\n{BEGIN}\n" + f"{PEM_BODY}\n" * 100 + END + "\nIs it valid?"))
     assert world.files_holding("Is it valid?")
     assert world.files_holding(RANDOM) == []
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        "export API_KEY_OPENAI={}", "JWT_SECRET_CURRENT='{}'", "GITHUB_PAT={}", "stripeApiKeyLive: {}",
+        "DB_PASSWORD_READ_ONLY={}", "OPENAI_KEY_2={}", "echo {} | docker login -u ci --password-stdin",
+        "printf '%s' \"{}\" | gh auth login --with-token", "echo -n {} | wrangler secret put API_KEY",
+        "registry login --password-stdin <<< {}", "gh secret set DEPLOY --body {}",
+        "kubectl create secret generic db --from-literal=pw={}", "npm config set //example.com/:_authToken {}",
+        "Here is the API key for staging:\n\n{}", "Das Passwort lautet {}", "Вот пароль от базы: {}",
+        "La contraseña: {}", "mot de passe : {}", "비밀번호는 {}",
+    ],
+)  # fmt: skip
+def test_a_value_beside_a_telling_name_or_fed_to_a_login_is_masked(place):
+    assert scrub(place.format("Zq7mT4xKp9Lw2Rb8Nc5Vd1Hs")) == place.format(MASK)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "TOKEN_LIMIT=100000", "SECRET_NAME=prod-db-2024abcd", "API_KEY_FILE=/run/keys/a1b2c3d4e5", "PATH=/opt/a1b2c3d4e5",
+        "echo $TOKEN | docker login --password-stdin", "echo hello | grep token", "Das Passwort: vergessen",
+        "paste the <private key> here", "pattern: a1b2c3d4e5f6", "token_type: bearer", "PASS src/auth2factor.test.ts",
+    ],
+)  # fmt: skip
+def test_what_only_stands_near_such_a_name_is_kept(text):
+    assert scrub(text) == text
+
+
+@pytest.mark.parametrize(
+    "tags", ["<private >|</private >", '<Private why="a > b">|</PRIVATE>', "< private hr>|< /private>"]
+)
+def test_a_private_tag_may_be_loosely_written(tags):
+    assert scrub(f"The buyer is {tags.replace('|', 'Bluefinch')}.") == "The buyer is ."

@@ -3,7 +3,9 @@
 import json
 import os
 from contextlib import suppress
+from pathlib import Path
 
+import opencode_db
 from memory_pool import format as pool_format
 from world import ROOT
 
@@ -26,7 +28,26 @@ def front_matter(text):
 
 
 def transcript(text):
-    entries = [entry for _, found, _ in memory.read_transcript(saved(text, "session.jsonl")) for entry in found]
+    learn_from(saved(text, "session.jsonl"))
+
+
+def database_rows(text):
+    """OpenCode's messages, one to a line, each after its type."""
+    rows = [line.partition(" ")[::2] for line in text.encode("utf-8", "replace").decode().split("\n")]
+    learn_from(f"{opencode_db.add_version_2(Path.home() / 'opencode.db', '/shop', *rows)}#session=ses_two")
+
+
+def guarded_line(text):
+    prefix, _, line = text.partition("\n")
+    memory.places_running(line, prefix, "/shop")
+
+
+def codex_config(text):
+    list(memory._toml_values(text))
+
+
+def learn_from(path):
+    entries = [entry for _, found, _ in memory.read_transcript(path) for entry in found]
     store = memory.Store(memory.Project("shop", "shop", os.environ["HOME"]))
     memory.Intake(store, memory.Session(), dry_run=True).take(entries)
 
@@ -58,10 +79,10 @@ def model_answer(text):
 
 
 def mcp(text):
-    def parse_only(entry):
-        return entry.but(run=lambda args: None)
+    def parse_only(name):
+        return memory.McpTool(memory.COMMANDS[name].but(run=lambda args: None), memory.MCP_TOOLS[name], "", True)
 
-    tools = {name: memory.McpTool(parse_only(memory.COMMANDS[name])) for name in memory.MCP_TOOLS}
+    tools = {name: parse_only(name) for name in memory.MCP_TOOLS}
     json.dumps(memory._mcp_reply(text.encode("utf-8", "replace"), tools))
 
 
@@ -79,12 +100,16 @@ _CALL = {"name": "search", "arguments": {"query": "a", "k": 3, "in": ["lessons"]
 _EVENT = {"schemaVersion": 1, "eventId": "event-0001", "observedAt": "2026-03-14T09:00:00Z", "runId": "r"}
 _EVENT.update(boundary="phase", status="complete", phaseId="p", taskClass="product", elapsedHours=1, touchedFiles=["a"])
 _EVENT.update(verification=[{"command": "make", "exitCode": 0, "summary": ""}])
+_ANSWER = opencode_db.answer({"type": "text", "text": "Yes."}, opencode_db.shell("make", "error: no SDL.h", 2))
 # Each parser with inputs that it accepts, to start from.
 SEEDS = {
     front_matter: [
         memory.render_front_matter({**_LESSON, "created": "14 March 2026 9:00 pm", "evidence": [{"quote": "q"}]}, "B")
     ],
     transcript: ["\n".join(text.split("\n")[:25]) for text in _texts("*/transcripts/*.jsonl", SAMPLES)],
+    database_rows: ['user {"text": "Use pnpm."}\nassistant ' + json.dumps(_ANSWER[1])],
+    guarded_line: ['git push -f\ncd a && X=1 sudo -u ci git -C "$(pwd)" push -uf origin +main 2>&1 | bash <<EOF\nEOF'],
+    codex_config: ["a = [1, [2]]\n[mcp_servers]\nwiki = { command = 'x', env = { A = \"b\" } } # c\n[[d.e]]\n"],
     journal: [
         '---\nsession: "s"\n---\n' + memory.render_entry(memory.Entry("command", "make", memory.now(), "k", 2, "error"))
     ],

@@ -120,3 +120,23 @@ def test_a_lesson_for_every_host_is_never_narrowed_to_one(world):
     imported(world, rule, {**rule, "body": "Always run the linter before you commit.", "hosts": ["codex"]})
     assert actions(world) == []
     assert world.json("remember", rule["body"], "--host", "codex")["hosts"] == []
+
+
+def test_facts_that_differ_in_what_they_are_about_are_never_merged(world):
+    export = "Nightly invoice exports {} are encrypted and uploaded to the Frankfurt archive bucket."
+    facts = [export.format(about) for about in ("for tenant A", "for tenant B", "from staging", "to staging", "")]
+    facts += [
+        "Billing retries webhooks through the Lisbon gateway.",
+        "The Lisbon gateway retries webhooks through billing.",
+    ]
+    facts += [f"Always keep the audit logs of the gateway for a {span}." for span in ("week", "month")]
+    for fact in facts:
+        world.run("remember", fact)
+    world.run("curate", "--no-model")
+    assert len(world.json("list")) == len(facts)
+
+
+def test_a_team_lesson_that_was_just_pulled_is_not_given_beside_ones_own_opposite(world):
+    world.run("remember", "The staging database is read-only.")
+    world.commit({".memory/lessons/staging.md": "The staging database is not read-only.\n"})
+    assert world.run("recall").stdout.count("read-only") == 1

@@ -1,10 +1,11 @@
 """Forgetting archives; forgetting hard leaves the text in no file of ours, and harms nothing else."""
 
 import json
+import shlex
 
 import pytest
 from lifecycle_steps import bodies, distill, proposal, recalled, session, tell
-from world import agent, ago, user
+from world import agent, ago, shell, user
 
 RULE = 'Never mention the "Zürich" merger with Quillfeather in commits.'
 TRACE = "Quillfeather"
@@ -125,3 +126,30 @@ def test_an_erased_session_leaves_the_backlog(world):
     assert world.json("status")["backlog"] == 1
     world.run("forget", "--session", path.stem)
     assert world.json("status")["backlog"] == 0
+
+
+def test_erasure_reaches_copies_that_a_shell_has_quoted_and_a_walls_fix(world):
+    note = 'Zebrafish\'s "launch" costs $5 on Friday!'
+    escaped = note.replace('"', '\\"').replace("$", "\\$")
+    copies = [shlex.quote(note), shlex.quote(shlex.quote(note)), f'"{escaped}"', note.replace("'", "'\\''")]
+    world.learn(*(shell(f"memory remember {copy}") for copy in copies))
+    failed = shell("make deploy", "error: cannot reach the staging host: no route", status=2)
+    (wall,) = world.learn(failed, shell("make deploy GATEWAY=okapigate"))["lessons"]
+    world.run("forget", world.json("remember", note)["id"], wall["id"], "--hard")
+    assert world.files_holding("on Friday") == world.files_holding("okapigate") == []
+
+
+def test_erasure_reports_no_success_while_any_file_of_ours_holds_the_words(world):
+    known = world.json("remember", "The takeover is called Bluefinch.")["id"]
+    (stray := world.store / "cache/copy.bin").write_bytes(b"\x01The takeover is called Bluefinch.\x02")
+    said = world.run("forget", known, "--hard", status=1).stdout
+    assert str(stray) in said and "every file of ours" not in said
+
+
+def test_a_team_lesson_cannot_take_ones_own_along_by_claiming_its_id(world):
+    own = world.json("remember", "Never push to main.", "--scope", "personal")["id"]
+    world.run("guard", own, "git push", "--yes")
+    world.commit({".memory/lessons/a.md": f'---\nformer_ids: ["{own}"]\nparents: ["{own}"]\n---\nBranches are short.'})
+    world.run("forget", world.json("list", "--scope", "team")[0]["id"], "--hard", "--yes")
+    assert [lesson["id"] for lesson in world.json("list")] == [guard["id"] for guard in world.json("guard")] == [own]
+    assert not (world.store / "forgotten" / own[7:]).exists()
