@@ -78,3 +78,12 @@ def test_the_rule_pass_keeps_and_drops_what_its_table_shows():
     assert len(rows) == 5
     for kept, dropped in rows:
         assert memory.standing_rules(kept) and not memory.standing_rules(dropped), kept
+
+
+def test_a_guard_refuses_and_allows_what_its_table_shows():
+    table = PAGES["lifecycle"].partition("| Guard | Refuses | Allows |")[2].partition("\n\n")[0]
+    rows = re.findall(r"(?m)^\| `(.+?)` \| `(.+?)` \| `(.+?)` \|", table)
+    assert len(rows) == 6
+    for guard, refused, allowed in rows:
+        assert memory.places_running(refused, guard, "/shop"), refused
+        assert not memory.places_running(allowed, guard, "/shop"), allowed

@@ -24,7 +24,7 @@ def test_an_agent_can_follow_install_md_from_top_to_bottom(world):
     assert "Installed for Claude Code." in said["install"]
     assert "The model pass is off." in said["install"]
     assert said["doctor"].endswith(" 0 failed\n")
-    assert "Vendored" in said["install --project"]
+    assert "Vendored" in said["install --project --lean"]
     assert snapshot(world.home, skip=[".agent-memory"]) == hosts_before
     assert snapshot(world.repo, skip=["__pycache__"]) == repository_before
 
