@@ -1,7 +1,8 @@
 """`make demo`: the whole loop in a scratch home, with no host, key or network.
 
 The hosts are played by this script, which writes a transcript and runs the hook commands that `install` has put in
-their settings. All that it prints after `│` is memory.py's own output, and it fails if any is not as it says.
+their settings. A script stands in for the model too.
+All that it prints after `│` is memory.py's own output, and it fails if any is not as it says.
 """
 
 import json
@@ -18,6 +19,8 @@ from world import World, agent, ago, copy_pack, shell, user
 SETTINGS = {"claude": ".claude/settings.json", "codex": ".codex/hooks.json", "gemini": ".gemini/settings.json"}
 ERROR = "ld: error: undefined reference to osd_init"
 PASSWORD = "correct-" + "horse-9"
+WISHES = ["note it in the changelog", "don't forget the changelog", "add a changelog line"]
+HABIT = "Update the changelog with every change."
 
 
 def heading(text):
@@ -39,18 +42,19 @@ class Demo:
 
     def memory(self, *arguments):
         print("  $ memory", *(f'"{word}"' if " " in word else word for word in arguments))
-        return self.world.execute([self.world.store / "bin/memory", *arguments]).stdout.replace(
-            str(self.world.home), "~"
-        )
+        return self.world.run(*arguments).stdout.replace(str(self.world.home), "~")
 
     def hook(self, host, event, session, **fields):
-        """Do as the host does at an event. Returns what its model would be told."""
+        """Do as the host does at an event. Returns what its model would be told, and what the person would see."""
         (group,) = json.loads((self.world.home / SETTINGS[host]).read_text())["hooks"][event]
         payload = {"hook_event_name": event, "session_id": session, "cwd": self.world.repo, **fields}
         done = self.world.execute(["sh", "-c", group["hooks"][0]["command"]], stdin=json.dumps(payload, default=str))
         self.world.settle()
-        answer = json.loads(done.stdout or "{}").get("hookSpecificOutput", {})
-        return answer.get("additionalContext") or answer.get("permissionDecisionReason") or ""
+        answer = json.loads(done.stdout or "{}")
+        told = answer.get("hookSpecificOutput", {})
+        return told.get("additionalContext") or told.get("permissionDecisionReason", ""), answer.get(
+            "systemMessage", ""
+        )
 
     def converse(self, days_ago, *turns):
         for turn in turns:
@@ -58,56 +62,59 @@ class Demo:
                 print(f"  agent  $ {turn['input']['command']}\n           {turn['output']}")
             else:
                 print(f"  {'you' if turn['role'] == 'user' else 'agent':7}{turn['text']}")
-        transcript = self.world.transcript(*turns, start=ago(days_ago))
-        self.hook("claude", "SessionEnd", transcript.stem, transcript_path=transcript)
+        return self.world.transcript(*turns, start=ago(days_ago))
 
     def lesson_about(self, word):
         found = [lesson["id"] for lesson in self.world.json("list") if word in lesson["body"]]
         return found[0].partition(":")[2][:8] if found else sys.exit(f"The demo failed: no lesson names {word}.")
 
+    def before_the_install(self):
+        heading("1. Three made-up sessions in Claude Code, before there is any memory")
+        wall = (shell("make all", ERROR, status=2), shell("make all OSD=sdl", "Linked build/emulator"))
+        self.converse(9, user(f"Add save states, and {WISHES[0]}. The test database has DB_PASSWORD={PASSWORD}"), *wall)
+        print()
+        self.converse(6, user(f"Fix the sound, and {WISHES[1]}"), *wall, user("No. Always use npm in this repo."))
+        print()
+        self.converse(3, user(f"Rename the menu, and {WISHES[2]}"), agent("Done."))
+
+    def install(self):
+        heading("2. The install reads them, with no model")
+        screen = self.memory("install", "--yes", *(f"--host={host}" for host in SETTINGS))
+        show(screen.partition("\nFrom now on")[0], having=["Read 3 sessions", "Always use npm", "make all"])
+        if self.world.files_holding(PASSWORD):
+            sys.exit("The demo failed: the password was kept.")
+        print("  The password is in none of the memory's files.")
+
+        heading("3. A model finds the habit. Here a script stands in for it, and code checks its quotes")
+        habit = {"title": "Changelog", "body": HABIT, "kind": "preference", "scope": "project"}
+        self.world.model({"lessons": [{**habit, "evidence": WISHES[0], "also": WISHES[1:]}]})
+        show(self.memory("distill", "--history"), having=[HABIT])
+
     def play(self):
-        self.world.run("install", "--yes", *(f"--host={host}" for host in SETTINGS))
-        print("memory.py is installed in a scratch home. This script plays the hosts; what follows │ is real output.")
+        print("This runs in a scratch home. A script plays the hosts and the model; what follows │ is real output.")
+        self.before_the_install()
+        self.install()
 
-        heading("1. An ordinary session in Claude Code")
-        self.converse(
-            2,
-            user(f"Build the emulator. The test database has DB_PASSWORD={PASSWORD}"),
-            shell("make all", ERROR, status=2),
-            shell("make all OSD=sdl", "Linked build/emulator"),
-            agent("It builds. Next I will add the front end's packages with yarn."),
-            user("No. Always use npm in this repo."),
-        )
+        heading("4. The next session is in Codex. Its model starts with the habit, the rule and the wall")
+        told, _ = self.hook("codex", "SessionStart", "four", source="startup")
+        show(told, having=[f"3 sessions] {HABIT}", "Always use npm", "OSD=sdl"], lacking=["save states"])
 
-        heading("2. It ends, and two lessons are kept, with no model and nothing typed")
-        show(self.memory("list"), having=["Always use npm", "make all"], lacking=["Build the emulator"])
-        print("  Each has a receipt:")
-        show(self.memory("why", self.lesson_about("npm")), having=["Always use npm in this repo"])
-        print("  The session can be searched, and the password is in no file:")
-        found = self.memory("search", "test database", "-k", "1")
-        show(
-            found + "".join(map(str, self.world.files_holding(PASSWORD))),
-            ["DB_PASSWORD"],
-            [PASSWORD, str(self.world.store)],
-        )
-
-        heading("3. The next session is in Codex, and its model starts with both")
-        show(self.hook("codex", "SessionStart", "two", source="startup"), having=["Always use npm", "OSD=sdl"])
-
-        heading("4. A subagent, which starts with nothing, meets the same error")
+        heading("5. A subagent, which starts with nothing, meets the same error")
         subagent = {"agent_id": "helper", "tool_name": "Bash", "tool_input": {"command": "./build.sh"}}
         print(f"  agent  $ ./build.sh\n           {ERROR}")
-        show(self.hook("codex", "PostToolUse", "two", tool_response=ERROR, **subagent), ["OSD=sdl"], ["npm"])
+        show(self.hook("codex", "PostToolUse", "four", tool_response=ERROR, **subagent)[0], ["OSD=sdl"], ["npm"])
 
-        heading("5. You change your mind, and Gemini CLI hears only the new rule")
-        self.converse(1, user("From now on use pnpm instead of npm."))
-        show(self.hook("gemini", "SessionStart", "four", source="startup"), ["use pnpm"], ["Always use npm"])
+        heading("6. You change your mind, and a notice tells you what was learned")
+        transcript = self.converse(0.01, user("From now on use pnpm instead of npm."))
+        show(self.hook("claude", "Stop", transcript.stem, transcript_path=transcript)[1], ["Learned", "pnpm"])
+        print("  Gemini CLI then hears only the new rule:")
+        show(self.hook("gemini", "SessionStart", "six", source="startup")[0], ["use pnpm"], ["Always use npm"])
 
-        heading("6. A rule that must hold becomes a guard, and the command is refused")
+        heading("7. A rule that must hold becomes a guard, and the command is refused")
         show(self.memory("guard", self.lesson_about("pnpm"), "npm", "--yes"), having=["refuses `npm`"])
         print("  agent  $ cd web && npm install")
         call = {"tool_name": "Bash", "tool_input": {"command": "cd web && npm install"}}
-        show(self.hook("claude", "PreToolUse", "five", **call), having=["guarded against `npm`"])
+        show(self.hook("claude", "PreToolUse", "seven", **call)[0], having=["guarded against `npm`"])
 
         heading("The loop works. To have it for yourself: python3 memory.py install")
 

@@ -23,5 +23,5 @@ def test_the_demo_fails_when_the_hooks_say_nothing(world):
 
     done = run_demo(world, broken, status=1)
 
-    assert done.stderr == "The demo failed: 'Always use npm' is missing, 'OSD=sdl' is missing.\n"
+    assert done.stderr.endswith("'Always use npm' is missing, 'OSD=sdl' is missing.\n")
     assert "The loop works" not in done.stdout

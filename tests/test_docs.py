@@ -87,3 +87,10 @@ def test_a_guard_refuses_and_allows_what_its_table_shows():
     for guard, refused, allowed in rows:
         assert memory.places_running(refused, guard, "/shop"), refused
         assert not memory.places_running(allowed, guard, "/shop"), allowed
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_a_link_to_a_heading_finds_it(page):
+    for other, anchor in re.findall(r"\]\((?:(\w+)\.md)?#([^)]+)\)", PAGES[page]):
+        headings = re.findall(r"(?m)^#+ (.*)", PAGES[other or page])
+        assert anchor in {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
