@@ -301,7 +301,8 @@ def test_a_value_beside_a_telling_name_or_fed_to_a_login_is_masked(place):
 @pytest.mark.parametrize(
     "text",
     [
-        "TOKEN_LIMIT=100000", "SECRET_NAME=prod-db-2024abcd", "API_KEY_FILE=/run/keys/a1b2c3d4e5", "PATH=/opt/a1b2c3d4e5",
+        "TOKEN_LIMIT=100000", "SECRET_NAME=prod-db-2024abcd", "API_KEY_FILE=/run/keys/a1b2c3d4e5",
+        "PATH=/opt/a1b2c3d4e5",
         "echo $TOKEN | docker login --password-stdin", "echo hello | grep token", "Das Passwort: vergessen",
         "paste the <private key> here", "pattern: a1b2c3d4e5f6", "token_type: bearer", "PASS src/auth2factor.test.ts",
     ],

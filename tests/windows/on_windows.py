@@ -14,6 +14,10 @@ from contextlib import closing
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+sys.path.insert(0, str(ROOT))
+
+import memory  # noqa: E402
+
 SYSTEM = os.path.join(os.environ.get("SYSTEMROOT", ""), "system32")
 RULE = "Always name the café Żubr in the footer."
 STAND_IN = """\
@@ -49,7 +53,7 @@ class InAHomeWithAccentsAndASpace(unittest.TestCase):
         return done.stdout.decode() + (done.stderr.decode() if status else "")
 
     def memory(self, *arguments, **options):
-        return self.execute([sys.executable, ROOT / "memory.py", *arguments], **options)
+        return self.execute([sys.executable, "-c", memory.BOOT, ROOT, *arguments], **options)  # from bytecode
 
     def hook(self, event, session, **fields):
         settings = json.loads((self.home / ".claude/settings.json").read_bytes())
@@ -113,9 +117,6 @@ class InAHomeWithAccentsAndASpace(unittest.TestCase):
         self.memory("config", "distill.turns", "3")
         with (self.store / "config.json").open("rb"):
             self.assertRegex(self.memory("config", "distill.turns", "4", status=1), r"^memory: .*config\.json.*\n$")
-        sys.path.insert(0, str(ROOT))
-        import memory
-
         reader = (self.store / "config.json").open("rb")
         threading.Timer(0.05, reader.close).start()
         memory.write_file(str(self.store / "config.json"), '{"distill.turns": 5}')
@@ -137,5 +138,4 @@ class InAHomeWithAccentsAndASpace(unittest.TestCase):
 
 
 if __name__ == "__main__":
-    sys.dont_write_bytecode = True
     unittest.main()
