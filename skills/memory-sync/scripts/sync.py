@@ -58,6 +58,13 @@ def exchange(remote: Remote) -> Outcome:
     return outcome
 
 
+def drop_copies(outcome: Outcome) -> None:
+    """After an erasure has arrived, as `forget --hard` does. The caller has let go of the lock."""
+    failures = memory.maintain_skills(memory.find_project(memory.home())) if outcome.purged else []
+    if failures:
+        raise memory.Failure(f"a copy of what was erased may remain until this is mended, since {failures[0]}")
+
+
 def report(remote: Remote, outcome: Outcome) -> Report:
     lines = [f"Synced with {remote.url}: {plural(outcome.sent, 'change')} sent, {outcome.received:,} received."]
     if outcome.erased:
@@ -66,7 +73,8 @@ def report(remote: Remote, outcome: Outcome) -> Report:
         lines.append(f"Two machines changed the same lines; this one's version is kept as {path}")
     for path, why in outcome.held_back.items():
         lines.append(f"Not synced: {path}: {why}.")
-    return Report({"url": remote.url, **asdict(outcome)}, "\n".join(lines))
+    data = {name: value for name, value in asdict(outcome).items() if name != "purged"}
+    return Report({"url": remote.url, **data}, "\n".join(lines))
 
 
 def check_is_ours(url: str) -> None:
@@ -87,7 +95,9 @@ def _now(args: argparse.Namespace) -> Report:
     joined()  # before the lock, which would make a home
     with SYNC.locked():
         remote = joined()
-        return report(remote, exchange(remote))
+        outcome = exchange(remote)
+    drop_copies(outcome)
+    return report(remote, outcome)
 
 
 @verbs.add(
@@ -109,7 +119,9 @@ def _join(args: argparse.Namespace) -> Report:
         if not current or current.url != remote.url:
             base.discard()
         remote.save()
-        return report(remote, exchange(remote))
+        outcome = exchange(remote)
+    drop_copies(outcome)
+    return report(remote, outcome)
 
 
 @verbs.add("leave")
@@ -147,6 +159,7 @@ def _maintain(args: argparse.Namespace) -> Report:
         memory.notify(f"sync {memory.sha256(path)[:12]}", f"Two machines changed the same lines. One version is {path}")
     held_back = f"{plural(len(outcome.held_back), 'file')} could not be synced; `sync` says why."
     memory.notify("sync held", held_back if outcome.held_back else "")
+    drop_copies(outcome)
     return Report({"synced": True}, "")
 
 

@@ -43,6 +43,7 @@ class Base:
     files: dict[str, Version] = field(default_factory=dict)
     arriving: dict[str, Arrival] = field(default_factory=dict)
     unsettled: list[str] = field(default_factory=list)  # new lessons, not yet compared with those that were here
+    purging: bool = False  # an erasure has arrived, and the caches here may still hold its words
 
     def save(self, name: str = BASE) -> None:
         saved = {
@@ -51,6 +52,7 @@ class Base:
             "files": {path: version._asdict() for path, version in self.files.items()},
             "arriving": {path: arrival._asdict() for path, arrival in self.arriving.items()},
             "unsettled": self.unsettled,
+            "purging": self.purging,
         }
         memory.write_file(SYNC.state(name), json.dumps(saved) + "\n")
 
@@ -79,7 +81,7 @@ def _read(name: str) -> Base:
             saved = json.load(file)
         files = {path: Version(**row) for path, row in saved["files"].items()}
         arriving = {path: Arrival(**row) for path, row in saved["arriving"].items()}
-        base = Base(str(saved["commit"]), files, arriving, list(saved["unsettled"]))
+        base = Base(str(saved["commit"]), files, arriving, list(saved["unsettled"]), bool(saved.get("purging")))
         return base if saved["format"] == FORMAT else Base()
     except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
         return Base()

@@ -6,17 +6,17 @@ Every step can be repeated, so a round may be killed anywhere.
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from memory_pool.git import Blob, Mirror, blob_id
 
 import memory
-from memory_sync import base, layout, merge, wiki
+from memory_sync import base, layout, loss, merge, wiki
 from memory_sync import text as sync_text
 from memory_sync.base import Arrival, Version
-from memory_sync.layout import BRANCH, MANIFEST, Manifest, erased_ids, is_lesson
+from memory_sync.layout import BRANCH, MANIFEST, Manifest, erased_ids, is_journal, is_lesson
 
 
 @dataclass
@@ -26,6 +26,7 @@ class Outcome:
     erased: int = 0
     conflicts: list[str] = field(default_factory=list)  # the copies that keep this machine's versions
     held_back: dict[str, str] = field(default_factory=dict)  # why, by path; such a file is neither sent nor replaced
+    purged: bool = False  # an erasure has arrived, so the other skills have copies to drop
 
 
 def run(mirror: Mirror, url: str, journal: bool, outcome: Outcome) -> None:
@@ -36,6 +37,7 @@ def run(mirror: Mirror, url: str, journal: bool, outcome: Outcome) -> None:
         exchange.scan()
         exchange.erase_forgotten(store)
         exchange.receive()
+        exchange.purge(store)
         exchange.settle()
         exchange.scan()
         changes = exchange.outgoing()
@@ -60,6 +62,7 @@ class Exchange:
         self.base = base.load(mirror.history(commit))
         self.base.commit = commit
         self.base.files = self._still_in_place(self.base.files)
+        self._pages_shrank = False
 
     def _still_in_place(self, files: Mapping[str, Version]) -> dict[str, Version]:
         """A folder that is gone or has moved must not count as the deletion of its files."""
@@ -75,14 +78,31 @@ class Exchange:
 
     def scan(self) -> None:
         before = {**self.base.files, **self.ours}
-        self.ours = {}
+        self.ours, changed = {}, {}
         for own_name, path in self.layout.local_files():
             name = self.theirs[path].name if path in self.theirs else own_name
+            if self.layout.is_off(name) and (path in self.theirs or not self._is_agreed_journal(path)):
+                continue
             stamp = memory.stamp(path)
             if path in before and before[path].stamp == stamp:
                 self.ours[path] = Version(name, before[path].blob, stamp)
             elif (text := self._read(path)) is not None:
                 self.ours[path] = Version(name, blob_id(text), stamp)
+                if self.ours[path].blob != _blob(self.base.files, path):
+                    changed[path] = text
+        self._hold_back_damaged(changed)
+
+    def _is_agreed_journal(self, path: str) -> bool:
+        return path in self.base.files and is_journal(self.base.files[path].name)
+
+    def _hold_back_damaged(self, changed: Mapping[str, str]) -> None:
+        """With no base, only an empty file is known to be damaged: a shorter one may just be older."""
+        good = {path: self.theirs[path] for path, text in changed.items() if path in self.theirs and not text.strip()}
+        good.update((path, self.base.files[path]) for path in changed if path in self.base.files)
+        for path, agreed in zip(good, self.mirror.read(Blob(version.blob) for version in good.values())):
+            if why := loss.damage(good[path].name, changed[path], sync_text.plain(agreed)):
+                self.outcome.held_back[path] = why
+                del self.ours[path]
 
     def _read(self, path: str) -> str | None:
         try:
@@ -112,6 +132,8 @@ class Exchange:
         erased_there = _erased(self.theirs) - _erased(self.base.files)
         if not erased_there:
             return
+        self.base.purging = True
+        self.receive(_repeats_lessons)  # first, or blanking the words in them would count as this machine's edit
         doomed = []
         for name, path in self.layout.local_files():
             if is_lesson(name) and path not in self.theirs:  # one that the remote has was said again
@@ -124,21 +146,25 @@ class Exchange:
             self.outcome.erased += len(doomed)
             for lesson in doomed:
                 self.outcome.held_back.pop(lesson.path, None)
-            self.scan()
+        self.scan()
 
-    def receive(self) -> None:
-        """Take in each file that the remote has changed, and delete those that it has."""
+    def receive(self, is_due: Callable[[str], bool] = bool) -> None:
+        """Take in each file that the remote has changed, and delete those that it has. `is_due` picks by name."""
         for path, arrival in self.base.arriving.items():  # of a round that was killed
             if _blob(self.ours, path) == arrival.written:
                 self.base.files[path] = Version(arrival.name, arrival.blob)
-        texts = self._incoming()
-        if texts:
+        texts = self._incoming(is_due)
+        missing = self.base.files.keys() - self.theirs.keys()
+        gone = [path for path in missing if is_due(self.base.files[path].name) and self._follows_deletion(path)]
+        self._note_erasures(texts, gone)
+        if texts or gone:
             self._announce(texts)
+        if texts:
             for path, text in texts.items():
                 self._write(path, text)
             if hasattr(os, "sync"):
                 os.sync()  # the base must not reach the disk first, or a crash would look like the files' deletion
-        for path in self.base.files.keys() - self.theirs.keys():
+        for path in gone:
             agreed = self.base.files.pop(path)
             if _blob(self.ours, path) == agreed.blob and self._may_change(path):
                 os.remove(path)
@@ -146,12 +172,38 @@ class Exchange:
         self.base.arriving = {}
         self.base.save()
 
-    def _incoming(self) -> dict[str, str]:
+    def _follows_deletion(self, path: str) -> bool:
+        """Of a project that is off, only a journal goes, since it may have been erased."""
+        name = self.base.files[path].name
+        return not self.layout.is_off(name) or is_journal(name) or not os.path.lexists(path)
+
+    def _note_erasures(self, texts: Mapping[str, str], gone: Sequence[str]) -> None:
+        """The remote does not say why a journal or a page's line has gone, so each may have been erased."""
+        names = [self.base.files[path].name for path in gone if path in self.ours]
+        self.base.purging |= any(map(is_journal, names))
+        self._pages_shrank |= any(name.startswith("wiki/") for name in names)
+        for path in texts.keys() & self.ours.keys():
+            name, before = self.theirs[path].name, self._our_text(path)
+            self.base.purging |= loss.shows_erasure(name, before, texts[path])
+            self._pages_shrank |= name.startswith("wiki/") and not {*before.split()} <= {*texts[path].split()}
+
+    def purge(self, store: memory.Store) -> None:
+        """Have the index and the caches lose what the files have lost."""
+        if self.base.purging:
+            memory.erase(store, [])
+            self.outcome.purged = True
+            self.base.purging = False
+            self.base.save()
+        elif self._pages_shrank:
+            store.index.discard()
+
+    def _incoming(self, is_due: Callable[[str], bool]) -> dict[str, str]:
         """The text that each file is to have, of those that the remote has changed."""
         erased_here = _erased(self.ours) - _erased(self.theirs) - _erased(self.base.files)
         wanted = []
         for path, version in self.theirs.items():
-            if version.blob == _blob(self.base.files, path):
+            is_wanted = is_due(version.name) and not self.layout.is_off(version.name)
+            if not is_wanted or version.blob == _blob(self.base.files, path):
                 continue
             if version.blob == _blob(self.ours, path):
                 self.base.files[path] = self.ours[path]
@@ -166,11 +218,20 @@ class Exchange:
                 self.outcome.held_back[path] = "the remote's version is not saved as UTF-8"
             elif erased_here and is_new_lesson and erased_here & sync_text.lesson_ids(text):
                 self.base.files[path] = self.theirs[path]  # so that it now counts as deleted here
+            elif path in self.ours and self._arrives_damaged(path, text):
+                self.base.files[path] = self.theirs[path]  # so that the copy here now replaces it
             elif self._is_other_edition(path, text):
                 self._keep_our_edition(path, text)
             else:
                 texts[path] = self._merged(path, text)
         return texts
+
+    def _arrives_damaged(self, path: str, theirs: str) -> bool:
+        """An earlier release sends such a file."""
+        ours = self._our_text(path)
+        is_as_agreed = self.ours[path].blob == _blob(self.base.files, path)
+        agreed = ours if is_as_agreed or not theirs.strip() else self._base_text(path)
+        return bool(loss.damage(self.theirs[path].name, theirs, agreed))
 
     def _may_take(self, path: str) -> bool:
         name = self.theirs[path].name
@@ -272,13 +333,20 @@ class Exchange:
             if agreed and agreed.edition == _blob(self.ours, path):
                 continue
             if path not in self.ours:
-                if agreed and not os.path.lexists(path):
+                if agreed and not os.path.lexists(path) and self._may_send_deletion(path):
                     changes[path] = None
             elif self.ours[path].blob == _blob(self.theirs, path):
                 self.base.files[path] = self.ours[path]
             elif (text := self._read(path)) is not None:
                 changes[path] = text
         return changes
+
+    def _may_send_deletion(self, path: str) -> bool:
+        """Of a project that is off, only an erasure travels."""
+        name = self.theirs[path].name
+        if not self.layout.is_off(name) or is_journal(name):
+            return True
+        return not _erased(self.ours).isdisjoint(sync_text.lesson_ids(self._base_text(path)))
 
     def send(self, url: str, changes: Mapping[str, str | None]) -> None:
         files: dict[str, str | None] = {}
@@ -310,6 +378,10 @@ class Exchange:
 
 def _blob(side: Mapping[str, Version], path: str) -> str:
     return side[path].blob if path in side else ""
+
+
+def _repeats_lessons(name: str) -> bool:
+    return is_journal(name) or name.startswith("wiki/")
 
 
 def _erased(side: Mapping[str, Version]) -> set[str]:

@@ -74,6 +74,10 @@ class Layout:
     roots: dict[str, str]  # the folder here for each folder of the remote
     projects: dict[str, Listed]  # what the manifest should say
     journal: bool
+    off: Collection[str] = ()  # the keys, in the remote, of the projects that are off here
+
+    def is_off(self, name: str) -> bool:
+        return name.startswith("projects/") and name.split("/")[1] in self.off
 
     def place(self, name: str) -> Place | None:
         """None for a name that this machine does not carry."""
@@ -101,6 +105,10 @@ def is_lesson(name: str) -> bool:
     return bool(re.match(r"(?:projects/[^/]+/)?lessons/", name))
 
 
+def is_journal(name: str) -> bool:
+    return bool(re.match(r"projects/[^/]+/journal/", name))
+
+
 def erased_ids(names: Iterable[str]) -> set[str]:
     """The lessons that some files mark as erased."""
     return {name.replace("forgotten/", "blake3:") for name in names if name.startswith("forgotten/")}
@@ -113,14 +121,16 @@ def lay_out(listed: Mapping[str, Listed], journal: bool) -> Layout:
     if os.path.isdir(vault) or memory.inside(vault, memory.home()):  # otherwise its disk may not be mounted
         roots["wiki"] = vault
     folders = ("lessons", "journal") if journal else ("lessons",)
-    projects = {}
+    projects, off = {}, set()
     for key, project in _pairs(listed, memory.all_projects(), folders).items():
         row = listed.get(key, Listed(project.name, []))
-        projects[key] = Listed(row.name, _portable([*row.marks, *project.marks]))
+        projects[key] = Listed(row.name, _portable([*row.marks, *project.marks])) if project.is_on else row
+        if not project.is_on:
+            off.add(key)
         if _is_absent(project):
             memory.register(project.but(marks=(*project.marks, *row.marks)))
         roots.update({f"projects/{key}/{folder}": project.folder(folder) for folder in folders})
-    return Layout(roots, projects, journal)
+    return Layout(roots, projects, journal, off)
 
 
 def _pairs(
@@ -136,7 +146,8 @@ def _pairs(
         absent = memory.Project(key, row.name, _absent_root(key), (f"path:{_absent_root(key)}",))
         pairs[key] = same[0] if same else absent
     for project in known:
-        if project.key not in matched and any(os.path.isdir(project.folder(folder)) for folder in folders):
+        has_files = any(os.path.isdir(project.folder(folder)) for folder in folders)
+        if project.key not in matched and project.is_on and has_files:
             pairs[project.key] = project
     return pairs
 
