@@ -8,16 +8,17 @@
 #
 #   compile                runs that line, then has `model` add prose, and after an erasure has `erase` reach copies
 #   query, status, link, archive, lint (with fix and compare), export (with okf and graph)      the other verbs
-#   vault, note, book, tags, setup, state, files                 a vault, and what we keep about it
+#   vault, note, book, tags, setup, state, files, scope          a vault, and what we keep about it
 #   text, words                                                  Markdown and plain language, with no I/O
 
 from __future__ import annotations
 
 import argparse
 import os
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from memory_wiki import archive, ingest
 from memory_wiki.changes import Changes
@@ -29,6 +30,7 @@ from memory_wiki.fix import fix
 from memory_wiki.link import ProjectLink
 from memory_wiki.lint import CHECKS, SEVERITIES, Finding, lint
 from memory_wiki.query import answer_and_file, answer_question
+from memory_wiki.scope import Scope
 from memory_wiki.setup import OBSIDIAN_WIKI_CONFIG, adopt, existing_vault, locate, open_vault
 from memory_wiki.state import locked
 from memory_wiki.status import status_of
@@ -39,6 +41,7 @@ import memory
 from memory import YES, Report, Verbs, flag, option, plural
 
 NO_MODEL = flag("--no-model", "call no model")
+ALL_PROJECTS = flag("--all-projects", "every project's pages, not only this one's")
 SHOWN_PER_CHECK = 10  # enough to see the pattern, and the other checks stay on the screen
 verbs = Verbs("wiki", str(__doc__))
 
@@ -47,7 +50,14 @@ def _tally(counts: Mapping[str, int]) -> str:
     return listing([f"{count:,} {what}" for what, count in counts.items() if count])
 
 
-def _compiled(outcome: Outcome, opening: str = "", **more: object) -> Report:
+def _named_within(scope: Scope, outcome: Outcome) -> Outcome:
+    """A page's name gives its subject away."""
+    created, updated, removed = (scope.pages(outcome.vault, names) for names in outcome.changed().values())
+    return replace(outcome, created=created, updated=updated, removed=removed)
+
+
+def _compiled(outcome: Outcome, opening: str = "", all_projects: bool = False, **more: object) -> Report:
+    """The text counts what has changed in the whole vault; the data names only this project's pages."""
     lines = [opening] if opening else []
     changed = _tally({what: len(names) for what, names in outcome.changed().items()})
     if changed:
@@ -61,7 +71,7 @@ def _compiled(outcome: Outcome, opening: str = "", **more: object) -> Report:
         if outcome.awaiting_prose:
             lines.append(f"{plural(outcome.awaiting_prose, 'page')} still without prose.")
     lines.append(f"Start at {os.path.join(outcome.vault, 'index.md')}")
-    return Report({**more, **asdict(outcome)}, "\n".join(lines))
+    return Report({**more, **asdict(_named_within(Scope.here(all_projects), outcome))}, "\n".join(lines))
 
 
 @verbs.add("init", option("folder", f"by default the vault in {OBSIDIAN_WIKI_CONFIG}, or wiki/ in the home", nargs="?"))
@@ -72,13 +82,16 @@ def _init(args: argparse.Namespace) -> Report:
     return _compiled(compile_vault(use_model=False))
 
 
-@verbs.add("compile", NO_MODEL, flag("--dry-run", "list what would change, and write nothing"))
+@verbs.add("compile", NO_MODEL, flag("--dry-run", "list what would change, and write nothing"), ALL_PROJECTS)
 def _compile(args: argparse.Namespace) -> Report:
     """Bring pages, daily logs and the index up to date with the memory."""
     if not args.dry_run:
-        return _compiled(compile_vault(use_model=not args.no_model))
-    outcome = Outcome.of([Changes(Vault(locate()), gather(save=False))])
+        return _compiled(compile_vault(use_model=not args.no_model), all_projects=args.all_projects)
+    whole = Outcome.of([Changes(Vault(locate()), gather(save=False))])
+    outcome = _named_within(Scope.here(args.all_projects), whole)
     lines = [f"would be {what}: {name}" for what, names in outcome.changed().items() for name in names]
+    if others := sum(map(len, whole.changed().values())) - len(lines):
+        lines.append(f"{plural(others, 'page')} of other projects would change; --all-projects lists them.")
     return Report(asdict(outcome), "\n".join(lines) or "The wiki is up to date.")
 
 
@@ -95,7 +108,7 @@ def _update(args: argparse.Namespace) -> Report:
         ingest.ingest(ingest.readmes(project), project)
     since = f" since {sync.since[:8]}" if sync.since else ""
     opening = f"{project.name}: {plural(sync.commits, 'commit')} with a reason{since}."
-    return _compiled(compile_vault(not args.no_model, "WIKI_UPDATE"), opening, **asdict(sync))
+    return _compiled(compile_vault(not args.no_model, "WIKI_UPDATE"), opening, False, **asdict(sync))
 
 
 @verbs.add(
@@ -114,7 +127,7 @@ def _ingest(args: argparse.Namespace) -> Report:
     files = ingest.files_in(args.paths or [drafts])
     intake = asdict(ingest.ingest(files, memory.find_project(), named=args.paths))
     opening = f"Files: {_tally({what: len(paths) for what, paths in intake.items()})}."
-    return _compiled(compile_vault(not args.no_model, "INGEST"), opening, **intake)
+    return _compiled(compile_vault(not args.no_model, "INGEST"), opening, False, **intake)
 
 
 def _take_out(paths: Sequence[str]) -> Report:
@@ -134,14 +147,16 @@ def _take_out(paths: Sequence[str]) -> Report:
     option("question", "in plain words", nargs="+"),
     flag("--file-back", "keep the answer as a page in qa/"),
     NO_MODEL,
+    ALL_PROJECTS,
 )
 def _query(args: argparse.Namespace) -> Report:
     """Answer a question from a few pages, with citations. With no model, give the best passages."""
     question, vault = " ".join(args.question), existing_vault()
+    scope = Scope.here(args.all_projects)
     if args.file_back:
-        answer, filed = answer_and_file(question, use_model=not args.no_model)
+        answer, filed = answer_and_file(question, not args.no_model, scope)
     else:
-        answer, filed = answer_question(vault, question, use_model=not args.no_model), None
+        answer, filed = answer_question(vault, question, not args.no_model, scope), None
     lines = ["The best passages, since no model wrote an answer:"] if answer.claims and not answer.by_model else []
     for claim in answer.claims:
         marker = "" if claim.provenance == "extracted" else f" ({claim.provenance})"
@@ -159,16 +174,18 @@ def _query(args: argparse.Namespace) -> Report:
 
 @verbs.add(
     "lint",
-    flag("--fix", "correct the index, add missing links and replace tag aliases, in any page"),
+    flag("--fix", "correct the index, add missing links and replace tag aliases, in your own pages too"),
     flag("--all", "list every finding, suggestions too"),
     NO_MODEL,
+    ALL_PROJECTS,
 )
 def _lint(args: argparse.Namespace) -> Report:
     """Check links, sources, front matter and the index; with a model, look for contradictions. Exit 1 on an error."""
     vault, fixed, pairs_left = existing_vault(), {}, None
+    scope = Scope.here(args.all_projects)
     if args.fix:
         with locked():
-            fixed = fix(open_vault())
+            fixed = fix(open_vault(), scope)
     findings = list(lint(vault, gather(save=False)))
     if not args.no_model and memory.model_ready():
         try:
@@ -176,6 +193,8 @@ def _lint(args: argparse.Namespace) -> Report:
             findings += found
         except (memory.Failure, OSError) as error:
             memory.say(f"Contradictions were not checked: {error}")
+    shown = scope.view(vault)
+    findings = _findings_in(shown, vault, findings)
     findings.sort(key=lambda finding: (list(CHECKS).index(finding.check), finding.page, finding.line))
     totals = {severity: sum(finding.severity == severity for finding in findings) for severity in SEVERITIES}
     lines = _finding_lines(findings, everything=args.all)
@@ -184,15 +203,21 @@ def _lint(args: argparse.Namespace) -> Report:
     if pairs_left:
         lines.append(f"{plural(pairs_left, 'pair')} of similar pages still to compare; each run takes the next few.")
     counted = listing([plural(count, severity) for severity, count in totals.items()])
-    lines.append(f"{plural(len(vault.pages), 'page')}: {counted}.")
+    lines.append(f"{plural(len(shown.pages), 'page')}: {counted}.")
     data = {
-        "pages": len(vault.pages),
+        "pages": len(shown.pages),
         **{f"{severity}s": count for severity, count in totals.items()},
         "findings": [{**asdict(finding), "severity": finding.severity} for finding in findings],
         "fixed": fixed,
         "pairs_left": pairs_left,
     }
     return Report(data, "\n".join(lines), status=1 if totals["error"] else 0)
+
+
+def _findings_in(shown: Vault, vault: Vault, findings: Sequence[Finding]) -> list[Finding]:
+    """Those that neither stand in another project's page nor name one."""
+    hidden = vault.notes.keys() - shown.notes.keys()
+    return [one for one in findings if hidden.isdisjoint([one.page, one.target, *re.split(r"[^\w/-]", one.detail)])]
 
 
 def _finding_lines(findings: Sequence[Finding], everything: bool) -> list[str]:
@@ -210,11 +235,11 @@ def _finding_lines(findings: Sequence[Finding], everything: bool) -> list[str]:
     return lines
 
 
-@verbs.add("status")
+@verbs.add("status", ALL_PROJECTS)
 def _status(args: argparse.Namespace) -> Report:
     """Show what the vault holds, which sources have changed since it was compiled, and its archives."""
     known = gather(save=False)
-    status = status_of(existing_vault(), known)
+    status = status_of(existing_vault(), known, Scope.here(args.all_projects))
     pages = f"{status.pages:,} ({status.compiled:,} compiled, {len(status.edited):,} edited)"
     pending = f"`wiki compile` would change {plural(status.pending, 'file')}"
     rows = {
@@ -224,7 +249,7 @@ def _status(args: argparse.Namespace) -> Report:
         "Prose": f"{plural(status.awaiting_prose, 'page')} waiting" if memory.model_ready() else "no model to ask",
         "Most linked": ", ".join(status.hubs),
         "Archives": ", ".join(status.archives),
-        "To ingest": ", ".join(path for path in known.files if status.sources[path] == "modified"),
+        "To ingest": ", ".join(path for path in known.files if status.sources.get(path) == "modified"),
         "Next": pending if status.pending else "nothing to compile",
     }
     return Report(asdict(status), "\n".join(f"{label:<12} {text}" for label, text in rows.items() if text))
@@ -271,13 +296,14 @@ def _link(args: argparse.Namespace) -> Report:
     "export",
     option("--to", f"by default {EXPORTS}/ in the vault", metavar="FOLDER"),
     option("--format", "may be repeated; by default all", action="append", choices=FORMATS),
+    ALL_PROJECTS,
 )
 def _export(args: argparse.Namespace) -> Report:
     """Write an Open Knowledge Format bundle, and the graph as JSON, GraphML, Cypher and an offline page."""
     folder = export_folder(existing_vault(), args.to)
     with locked():
         current = refresh()
-        files = export(current.vault, current.known, folder, args.format or FORMATS)
+        files = export(current.vault, current.known, folder, args.format or FORMATS, Scope.here(args.all_projects))
     names = memory.unique("okf/" if name.startswith("okf/") else name for name in files)
     return Report({"folder": folder, "files": files}, f"Wrote {listing(names)} in {folder}")
 

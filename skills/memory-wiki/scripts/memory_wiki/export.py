@@ -11,6 +11,7 @@ from memory_wiki import graph as wiki_graph
 from memory_wiki.facts import Knowledge
 from memory_wiki.files import remove_leftovers, remove_with_folders, write_changed
 from memory_wiki.okf import bundle
+from memory_wiki.scope import Scope
 from memory_wiki.state import VERSION, check_version, read_state, update_state
 from memory_wiki.vault import EXPORTS, Vault, path_in
 
@@ -45,17 +46,18 @@ def _is_export(folder: str) -> bool:
     return os.path.isfile(os.path.join(folder, RECEIPT))
 
 
-def export(vault: Vault, known: Knowledge, folder: str, formats: Collection[str]) -> list[str]:
+def export(vault: Vault, known: Knowledge, folder: str, formats: Collection[str], scope: Scope) -> list[str]:
     """Write the formats, with those that the folder had before, and remember the folder for `forget --hard`."""
     receipt = path_in(folder, RECEIPT)
     before = memory.read_state(receipt)
     check_version(before, receipt)
     chosen = [name for name in FORMATS if name in formats or name in before.get("formats", ())]
     earlier = {name for name in before.get("files", ()) if isinstance(name, str)}
-    files = _files(vault, known, chosen)
+    files = _files(scope.view(vault), known, chosen)
 
     def write_receipt(names: Iterable[str]) -> None:
-        write_changed(receipt, json.dumps({"version": VERSION, "formats": chosen, "files": sorted(names)}))
+        saved = {"version": VERSION, "formats": chosen, "project": scope.key, "files": sorted(names)}
+        write_changed(receipt, json.dumps(saved))
 
     update_state(exports=sorted({*read_state().exports, folder}))
     remove_leftovers(memory.walk_files(folder, [".git"]))
@@ -70,7 +72,8 @@ def export(vault: Vault, known: Knowledge, folder: str, formats: Collection[str]
 
 def refresh_exports(vault: Vault, known: Knowledge) -> None:
     for folder in filter(_is_export, read_state().exports):
-        export(vault, known, folder, formats=())
+        project = memory.read_state(path_in(folder, RECEIPT)).get("project")
+        export(vault, known, folder, (), Scope(str(project or "")))
 
 
 def _files(vault: Vault, known: Knowledge, formats: Collection[str]) -> dict[str, str]:

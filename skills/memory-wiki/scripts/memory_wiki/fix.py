@@ -9,6 +9,7 @@ from collections.abc import Iterable
 import memory
 from memory_wiki.lint import Finding, aliased_tags, index_faults, missing_links
 from memory_wiki.note import Note
+from memory_wiki.scope import Scope
 from memory_wiki.text import bullets, link, page_slug
 from memory_wiki.vault import Vault
 from memory_wiki.write import index_line, write_index
@@ -16,9 +17,11 @@ from memory_wiki.write import index_line, write_index
 _RELATED = re.compile(r"(?i)#+ (?:related|see also)")
 
 
-def fix(vault: Vault) -> dict[str, int]:
+def fix(vault: Vault, scope: Scope) -> dict[str, int]:
     """Add missing links, replace tag aliases and correct the indexes. Returns how many of each there were."""
-    entries, links, tags = list(index_faults(vault)), list(missing_links(vault)), list(aliased_tags(vault))
+    entries, shown = list(index_faults(vault)), scope.view(vault).notes
+    links = [finding for finding in missing_links(vault) if finding.page in shown and finding.target in shown]
+    tags = [finding for finding in aliased_tags(vault) if finding.page in shown]
     for name, findings in _by_page(links).items():
         page, others = vault.notes[name], [vault.notes[finding.target] for finding in findings]
         vault.write(name, _with_related(page, bullets(link(other.name, other.title) for other in others)), page.stamp)

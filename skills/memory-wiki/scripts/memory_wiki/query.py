@@ -12,6 +12,7 @@ from memory_wiki.book import Claim, Writing
 from memory_wiki.compile import refresh
 from memory_wiki.facts import Knowledge, cited_facts
 from memory_wiki.model import CLAIM_RULES, CLAIMS, TEXT, array, ask, checked_claims
+from memory_wiki.scope import Scope
 from memory_wiki.setup import open_vault
 from memory_wiki.state import locked, read_state
 from memory_wiki.text import MARKER, digest, first_marker, page_slug, sentences, unmarked
@@ -51,11 +52,11 @@ class Answer:
     by_model: bool
 
 
-def answer_question(vault: Vault, question: str, use_model: bool) -> Answer:
+def answer_question(vault: Vault, question: str, use_model: bool, scope: Scope) -> Answer:
     if len(question) > MAX_QUESTION or not memory.terms(question):
         raise memory.Refusal(f"ask a question with a word to search for, in at most {MAX_QUESTION:,} characters")
     question = " ".join(memory.scrub(question).split())
-    pages = _consult(vault, question)
+    pages = _consult(vault, question, scope)
     read = {name: memory.clip("\n".join(parts), PAGE_BYTES) for name, parts in pages.items()}
     if pages and use_model and memory.model_ready():
         try:
@@ -65,14 +66,22 @@ def answer_question(vault: Vault, question: str, use_model: bool) -> Answer:
     return Answer(question, _best_passages(pages, question), _gaps(question, read), read, by_model=False)
 
 
-def _search(vault: Vault, question: str) -> list[memory.Hit]:
+def _search(vault: Vault, question: str, scope: Scope) -> list[memory.Hit]:
     """The sections that are about a question, the best first."""
     daily = os.path.join(vault.root, "daily")
     folders = [vault.root, daily] if memory.inside(daily, vault.root) else [vault.root]
     answers = os.path.join(vault.root, "qa", "")
 
+    shown = {note.path: note for note in scope.view(vault).notes.values()} if scope.key else {}
+
+    def is_shown(hit: memory.Hit) -> bool:
+        note = shown.get(hit.path)
+        if not note or note.kind != "daily":
+            return note is not None or not scope.key
+        return all(line.strip() in note.text for line in hit.text.split("\n") if not line.startswith("<!--"))
+
     def is_source(hit: memory.Hit) -> bool:
-        return not hit.path.startswith(answers) and not _NAVIGATION.fullmatch(hit.title)
+        return not hit.path.startswith(answers) and not _NAVIGATION.fullmatch(hit.title) and is_shown(hit)
 
     def weight(hit: memory.Hit) -> float:
         return hit.score * DAILY_WEIGHT if hit.path.startswith(daily + os.sep) else hit.score
@@ -88,11 +97,11 @@ def _search(vault: Vault, question: str) -> list[memory.Hit]:
     return found
 
 
-def _consult(vault: Vault, question: str) -> dict[str, list[str]]:
+def _consult(vault: Vault, question: str, scope: Scope) -> dict[str, list[str]]:
     """The paragraphs and list items of the best sections, by page. Both come best first."""
     pages: dict[str, list[str]] = {}
     wanted = key_terms(question)
-    for hit in _search(vault, question):
+    for hit in _search(vault, question, scope):
         name, parts = os.path.relpath(hit.path, vault.root).replace(os.sep, "/")[:-3], _parts(hit, wanted)
         if parts and (name in pages or len(pages) < MAX_PAGES):
             pages.setdefault(name, []).extend(parts)
@@ -154,11 +163,11 @@ def _gaps(question: str, read: Mapping[str, str]) -> list[str]:
     return [f"The pages found do not mention: {', '.join(missing)}."] if missing else []
 
 
-def answer_and_file(question: str, use_model: bool) -> tuple[Answer, str | None]:
+def answer_and_file(question: str, use_model: bool, scope: Scope) -> tuple[Answer, str | None]:
     """Answer from an up-to-date vault, and keep the answer for as long as what it cites holds. Returns its page too."""
     with locked():
         current, state = refresh(), read_state()
-    answer = answer_question(current.vault, question, use_model)
+    answer = answer_question(current.vault, question, use_model, scope)
     if not answer.claims:
         return answer, None
     with locked():

@@ -131,6 +131,8 @@ def _fields(sheet: Sheet, summary: str, sources: Sequence[Fact], body: str) -> d
     }
     if page.project:
         fields["project"] = page.project
+    elif page.category == "synthesis" and (keys := sorted({fact.project for fact in covered} - {""})):
+        fields["project"] = keys[0] if len(keys) == 1 else keys
     if page.covers:
         fields["covers"] = page.covers
     if page.category == "project":

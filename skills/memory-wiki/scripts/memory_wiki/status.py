@@ -8,6 +8,7 @@ from memory_wiki.archive import archives
 from memory_wiki.changes import Changes
 from memory_wiki.facts import Knowledge
 from memory_wiki.manifest import read_manifest, source_rows
+from memory_wiki.scope import Scope
 from memory_wiki.vault import Vault
 
 HUBS = 5  # as many as fit on a line or two
@@ -27,18 +28,19 @@ class Status:
     archives: list[str]
 
 
-def status_of(vault: Vault, known: Knowledge) -> Status:
-    changes = Changes(vault, known)
+def status_of(vault: Vault, known: Knowledge, scope: Scope) -> Status:
+    """What waits for a compile is counted in the whole vault, which is compiled as one."""
+    changes, shown = Changes(vault, known), scope.view(vault)
     return Status(
         vault=vault.root,
-        pages=len(vault.pages),
-        compiled=sum(note.kind == "page" for note in vault.compiled().values()),
-        edited=vault.edited(),
-        daily_logs=len(vault.of_kind("daily")),
-        sources=_sources(changes),
+        pages=len(shown.pages),
+        compiled=sum(note.kind == "page" for note in shown.compiled().values()),
+        edited=[name for name in vault.edited() if name in shown.notes],
+        daily_logs=len(shown.of_kind("daily")),
+        sources={name: state for name, state in _sources(changes).items() if scope.has_source(name, known)},
         pending=len(changes.created + changes.updated + changes.removed),
         awaiting_prose=len(changes.awaiting_prose()),
-        hubs=[name for name, _ in vault.inbound().most_common(HUBS)],
+        hubs=[name for name, _ in shown.inbound().most_common(HUBS)],
         archives=archives(vault),
     )
 
