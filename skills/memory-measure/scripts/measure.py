@@ -24,7 +24,8 @@ SAVED_DASHBOARD = os.path.join(memory.skill_home("measure"), "dashboard.md")
 VIEW_PAGE = os.path.join(memory.skill_cache("history"), "view.html")
 PROGRESS_STEPS = 200  # of a replay, between two updates of its line
 SINCE = option("--since", "from a date on, or the last days or weeks: 30d, 4w", metavar="WHEN")
-PROJECT = option("--project", "one project, by name or folder (`.` for this one)", metavar="NAME")
+PROJECT = option("--project", "another project, by its name or folder", metavar="NAME")
+ALL_PROJECTS = flag("--all-projects", "every project, not only this one")
 HOST = option("--host", "one host's sessions", choices=[*memory.HOSTS, "other"])
 DEFINITIONS = "\n".join(f"  {metric.title:<21} {metric.definition}" for metric in METRICS)
 ABOUT = f"{__doc__} `measure report --help` lists the filters and the formats.\n\n{DEFINITIONS}"
@@ -44,22 +45,27 @@ def start_of(when: str | None, now: str) -> str:
     return max(start, memory.now(0))
 
 
-def project_key(wanted: str | None, projects: Sequence[memory.Project]) -> str:
+def project_key(args: argparse.Namespace, projects: Sequence[memory.Project]) -> str:
+    """Empty for all projects."""
+    wanted: str | None = args.project
     if wanted is None:
-        return ""
+        return "" if args.all_projects else memory.find_project().key
+    if args.all_projects:
+        raise memory.Refusal("give --project or --all-projects, not both")
     keys = {project.key for project in projects if wanted.lower() in (project.key, project.name.lower())}
     if len(keys) > 1:
         raise memory.Refusal(f"more than one project has that name; give one of {', '.join(sorted(keys))}")
     if not keys and not os.path.isdir(wanted):
-        raise memory.Refusal(f"there is no project or folder {memory.clip(wanted, 60)!r}; leave --project out for all")
+        raise memory.Refusal(f"there is no project or folder {memory.clip(wanted, 60)!r}; --all-projects takes in all")
     return keys.pop() if keys else memory.find_project(wanted).key
 
 
 def chosen_history(args: argparse.Namespace, now: str) -> tuple[History, Filters]:
     """The history that the filters leave, and the filters as a report names them."""
-    key = project_key(args.project, memory.all_projects())
+    key = project_key(args, memory.all_projects())
     history = load(hooks_since=shifted(now, -WEEK))
-    return history.only(key, args.host or ""), Filters(history.names.get(key, args.project), args.host)
+    name = history.names.get(key) or args.project or memory.find_project().name
+    return history.only(key, args.host or ""), Filters(name if key else None, args.host)
 
 
 def overview_of(history: History, filters: Filters, since: str, now: str) -> Overview:
@@ -70,6 +76,7 @@ def overview_of(history: History, filters: Filters, since: str, now: str) -> Ove
     "report",
     SINCE,
     PROJECT,
+    ALL_PROJECTS,
     HOST,
     flag("--markdown", "print the dashboard as Markdown"),
     option(
@@ -86,6 +93,7 @@ def _report(args: argparse.Namespace) -> Report | None:
         raise memory.Refusal("--json, --markdown and --html are not allowed with each other; give one")
     now = memory.now()
     since, target = start_of(args.since, now), page_target(args)
+    args.all_projects |= target == SAVED_PAGE
     history, filters = chosen_history(args, now)
     report = overview_of(history, filters, since, now)
     if target is None:
@@ -127,6 +135,7 @@ def page_target(args: argparse.Namespace) -> str | None:
     "daily",
     option("day", "a date, or 1d for yesterday; by default today (UTC)", nargs="?", default="0d"),
     PROJECT,
+    ALL_PROJECTS,
     HOST,
 )
 def _daily(args: argparse.Namespace) -> Report:
@@ -149,6 +158,7 @@ def show_progress(done: int, total: int) -> None:
     option("transcripts", "transcripts; by default all that the hosts keep", nargs="*", metavar="FILE"),
     SINCE,
     PROJECT,
+    ALL_PROJECTS,
     HOST,
 )
 def _replay(args: argparse.Namespace) -> Report:
@@ -165,7 +175,8 @@ def _replay(args: argparse.Namespace) -> Report:
         memory.say(f"skipped: {one_line(memory.scrub(message), 600)}")
 
     pasts = replay.read_pasts(paths, since, skip)
-    key = project_key(args.project, [past.project for past in pasts] + memory.all_projects())
+    args.all_projects |= bool(args.transcripts) and args.project is None  # they are named
+    key = project_key(args, [past.project for past in pasts] + memory.all_projects())
     chosen = [past for past in pasts if key in ("", past.project.key) and args.host in (None, past.session.host)]
     report = {**replay.replay(chosen, show_progress), "skipped": len(skipped)}
     return Report(report, text.replay(report))

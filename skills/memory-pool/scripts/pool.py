@@ -27,6 +27,7 @@ from memory import YES, Report, Verbs, flag, option, plural, short_id
 ID = option("id", "an id, or any unique start of it")
 DIRECT = flag("--direct", "push straight to the pool's branch, with no review, if the remote lets you")
 MAX_NAMED = 10  # refused files in a sync's text; --json has them all
+NAMING_DIGITS = 8  # fewer may hit another project's draft by chance
 NOTICE = "pool queue"
 verbs = Verbs("pool", str(__doc__), default="status")
 
@@ -43,7 +44,9 @@ def digits_of(prefix: str) -> str:
 
 
 def drafts_starting(digits: str) -> dict[str, Draft]:
-    return {known: draft for known, draft in pool_queue.drafts().items() if digits_of(known).startswith(digits)}
+    elsewhere = drafting.lessons_elsewhere() if len(digits) < NAMING_DIGITS else set()
+    drafts = (draft for draft in pool_queue.drafts().values() if draft.lesson not in elsewhere)
+    return {draft.id: draft for draft in drafts if digits_of(draft.id).startswith(digits)}
 
 
 def only(ids: Collection[str], digits: str, where: str) -> str:
@@ -223,6 +226,7 @@ def _sync(args: argparse.Namespace) -> Report:
     option("--title", "with --add: your own title"),
     option("--body", "with --add: your own text"),
     flag("--all", "also what is published, rejected, replaced or retracted"),
+    flag("--all-projects", "also the drafts of other projects' lessons"),
 )
 def _queue(args: argparse.Namespace) -> Report:
     """Show the drafts that wait for you, word for word. Lessons that are marked general are drafted first."""
@@ -234,10 +238,15 @@ def _queue(args: argparse.Namespace) -> Report:
         else:
             drafting.refresh()
             drafts = [draft for draft in pool_queue.drafts().values() if args.all or draft.needs_person]
+        elsewhere = set() if args.add or args.all_projects else drafting.lessons_elsewhere()
+        left_out = sum(draft.lesson in elsewhere for draft in drafts)
+        drafts = [draft for draft in drafts if draft.lesson not in elsewhere]
         pool = Pool.last_fetched(membership)
         rows = [draft_report(draft, pool) for draft in sorted(drafts, key=lambda draft: not draft.is_open)]
     memory.notify(NOTICE, "")
     paragraphs = [row.text for row in rows] or ["Nothing waits. `pool queue --add LESSON` drafts a lesson."]
+    if left_out:
+        paragraphs.append(f"Other projects have {plural(left_out, 'draft')}; --all-projects shows them.")
     if any(draft.status == "pending" for draft in drafts):
         paragraphs.append("`pool approve ID` allows that exact text to be published; `pool reject ID` drops it.")
     if any(draft.status == "approved" for draft in drafts):

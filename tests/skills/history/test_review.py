@@ -23,7 +23,8 @@ def lessons(world, state="all"):
 
 def files(world):
     paths = [*world.store.glob("**/lessons/*"), *world.repo.glob(".memory/lessons/*"), *world.repo.glob("*.md")]
-    return {path: path.read_bytes() for path in [*paths, *world.store.glob("guards.json")]}
+    guards = [path for path in world.store.glob("guards.json") if json.loads(path.read_text())["guards"]]
+    return {path: path.read_bytes() for path in [*paths, *guards]}
 
 
 def review(world, *keys, arguments=(), env=None, status=0):
@@ -237,3 +238,18 @@ def test_another_projects_lesson_comes_only_on_request_and_is_shared_there(world
     assert world.json("review", "--project", "depot")[0]["choices"]["share"].startswith(f"cd {other} && ")
     review(world, *CHOICES["instruct"], END, arguments=["--all-projects"])
     assert PNPM in (other / "AGENTS.md").read_text() and not (world.repo / "AGENTS.md").exists()
+
+
+@pytest.mark.parametrize("state", ["new", "imported", "guarded", "expired"])
+def test_status_counts_just_the_lessons_that_review_lists(world, state):
+    say(world, TABS)
+    if state == "imported":
+        world.run("import", "-", stdin=json.dumps({"body": "The port is 8080."}))
+    else:
+        say(world, PNPM)
+    if state == "guarded":
+        world.run("guard", lessons(world)[PNPM]["id"], "npm", "--yes")
+    if state == "expired":
+        (path,) = world.store.glob("**/lessons/*pnpm*")
+        path.write_text(path.read_text().replace("---\n", "---\nexpires: 2020-01-01\n", 1))
+    assert world.json("status")["to_review"] == len(world.json("review")) > 0

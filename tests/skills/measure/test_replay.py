@@ -27,7 +27,7 @@ def test_repeats_and_answers_are_counted_with_examples(world):
     world.transcript(*SOLVES, busy, user(RULE), start=ago(9))
     world.transcript(*FAILS, FAILS[1], busy, user("No, use pnpm, not npm."), start=ago(8))
     world.transcript(*FAILS, start=ago(7), cwd=world.new_repo("blog"))
-    report = world.json("measure", "replay")
+    report = world.json("measure", "replay", "--all-projects")
     assert (report["sessions"], report["projects"], report["learned"]) == (3, 2, 2)
     assert (counts(report), counts(report, "corrections")) == ((5, 2, 1), (2, 1, 1))
     assert report["spoke"] == {
@@ -41,7 +41,7 @@ def test_repeats_and_answers_are_counted_with_examples(world):
     assert (answered["text"], answered["first"][:10], missed["lesson"]) == (ERROR, ago(9)[:10], None)
     assert FIX in world.run("measure", "replay").stdout
     assert counts(world.json("measure", "replay", "--project", "blog")) == (1, 0, 0)
-    assert counts(world.json("measure", "replay", "--since", ago(8.5))) == (3, 0, 0)
+    assert counts(world.json("measure", "replay", "--all-projects", "--since", ago(8.5))) == (3, 0, 0)
     assert world.json("measure", "replay", "--host", "codex")["sessions"] == 0
 
 

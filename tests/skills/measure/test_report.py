@@ -10,6 +10,7 @@ from world import agent, ago, shell, user
 
 import memory
 
+ALL = "--all-projects"
 MODULE = "ModuleNotFoundError: No module named 'shop'"
 PORT = "Error: listen on port {} failed: address already in use"
 FIX = "PYTHONPATH=src make test"
@@ -84,7 +85,7 @@ def near(expected):
 
 
 def test_each_metric_equals_the_value_worked_out_from_its_definition(small):
-    report = small.json("measure")
+    report = small.json("measure", ALL)
     assert report["sessions"] == 6
     assert values(report) == near({
         "knowledge_velocity": 12 / 90,
@@ -110,7 +111,7 @@ def test_each_metric_equals_the_value_worked_out_from_its_definition(small):
 
 
 def test_cost_counts_each_call_once_and_an_unanswered_one_as_reserved(small):
-    report = small.json("measure")
+    report = small.json("measure", ALL)
     assert report["cost"] == {
         "model_calls": 3,
         "model_tokens": 1000 + 2000 + 9000,
@@ -126,7 +127,7 @@ def test_cost_counts_each_call_once_and_an_unanswered_one_as_reserved(small):
 
 
 def test_since_narrows_the_period_and_still_knows_what_came_before_it(small):
-    report = small.json("measure", "--since", "5d")
+    report = small.json("measure", ALL, "--since", "5d")
     assert report["sessions"] == 3
     assert values(report) == near({
         "knowledge_velocity": 1 / 5, "knowledge_coverage": 1, "hit_rate": 1 / 2, "error_recurrence": 1,
@@ -134,11 +135,11 @@ def test_since_narrows_the_period_and_still_knows_what_came_before_it(small):
         "repeated_corrections": 1 / 2,
     })  # fmt: skip
     assert [week["sessions"] for week in report["weeks"]] == [3]
-    assert small.json("measure", "--since", time.strftime("%d %B %Y", time.gmtime(days_ago(5))))["sessions"] == 3
+    assert small.json("measure", ALL, "--since", time.strftime("%d %B %Y", time.gmtime(days_ago(5))))["sessions"] == 3
 
 
 def test_a_trend_sets_the_last_seven_days_against_the_seven_before(small):
-    report = small.json("measure")
+    report = small.json("measure", ALL)
     trends = {key: reading["trend"] for key, reading in report["metrics"].items()}
     assert trends["error_recurrence"] == near({"previous": 1 / 3, "current": 1, "change": 2 / 3, "verdict": None})
     assert trends["knowledge_age"]["previous"] == near(fresh(13, 13, 2, *[83] * 8))
@@ -159,7 +160,7 @@ def test_a_trend_is_called_better_or_worse_only_beyond_chance(world):
 
 
 def test_projects_and_hosts_have_their_own_figures_and_filters_agree_with_them(small):
-    report = small.json("measure")
+    report = small.json("measure", ALL)
     parts = {part["name"]: part for part in report["projects"] + report["hosts"]}
     assert {name: part["sessions"] for name, part in parts.items()} == {"shop": 5, "blog": 1, "claude": 4, "codex": 2}
     assert values(parts["blog"]) == near({
@@ -171,13 +172,13 @@ def test_projects_and_hosts_have_their_own_figures_and_filters_agree_with_them(s
         "task_completion": 1 / 2, "first_try_success": 1 / 2, "knowledge_age": None, "repeated_corrections": 0,
     })  # fmt: skip
     assert values(small.json("measure", "--project", "Blog")) == near(values(parts["blog"]))
-    codex = small.json("measure", "--host", "codex")
+    codex = small.json("measure", ALL, "--host", "codex")
     assert values(codex) == near(values(parts["codex"]))
     assert codex["cost"]["injected_bytes"] == 1400
 
 
 def test_what_keeps_returning_is_listed_with_its_lesson_or_the_lack_of_one(small):
-    rows = {row["text"]: row["lesson"] and row["lesson"]["text"] for row in small.json("measure")["returning"]}
+    rows = {row["text"]: row["lesson"] and row["lesson"]["text"] for row in small.json("measure", ALL)["returning"]}
     assert rows == {MODULE: "Set the path.", PORT.format(8080): None, "use pnpm, not npm.": "Use pnpm here, never npm."}
 
 
@@ -190,19 +191,19 @@ def test_a_narrowed_report_still_knows_a_lesson_from_elsewhere(small, narrowing)
 
 
 def test_terminal_markdown_and_daily_reports_show_the_same_figures(small):
-    text = " ".join(small.run("measure").stdout.split())
+    text = " ".join(small.run("measure", ALL).stdout.split())
     assert "Hit rate 67% 2 of 3 sessions -50 pts" in text
     assert "3 calls, 12,000 tokens, $0.25 for the 1 with a price" in text
-    markdown = small.run("measure", "--markdown").stdout
+    markdown = small.run("measure", ALL, "--markdown").stdout
     assert "**Value:** 67% | **7d trend:** -50 pts\n\n- hit_sessions: 2\n- given_sessions: 3\n" in markdown
     assert [line[3:] for line in markdown.split("\n") if line.startswith("## ") and "_" in line] == list(
-        small.json("measure")["metrics"]
+        small.json("measure", ALL)["metrics"]
     )
-    daily = small.run("measure", "daily", ago(9)[:10]).stdout
+    daily = small.run("measure", "daily", ALL, ago(9)[:10]).stdout
     assert "1 session, 0 with a repeated mistake" in daily
     assert "Posts are in Markdown. (blog)" in daily
     assert "| Hit rate | no data | no session was given a lesson |" in daily
-    assert small.json("measure", "daily", "3d")["cost"]["model_calls"] == 3
+    assert small.json("measure", "daily", ALL, "3d")["cost"]["model_calls"] == 3
 
 
 def test_with_no_data_there_is_no_number_and_nothing_is_written(world):
@@ -268,20 +269,20 @@ def test_an_upvote_is_a_hit_for_the_session_that_was_last_given_the_lesson(world
 
 @pytest.mark.parametrize("damage", [None, b"\xff{junk", b'{"version": [99], "sessions": {}}', b"[]"])
 def test_the_cache_changes_no_figure(small, damage):
-    first, cache = values(small.json("measure")), small.store / "state/measure/sessions.json"
+    first, cache = values(small.json("measure", ALL)), small.store / "state/measure/sessions.json"
     if damage:
         cache.write_bytes(damage)
-    assert values(small.json("measure")) == near(first)
+    assert values(small.json("measure", ALL)) == near(first)
     assert len(json.loads(cache.read_text())["sessions"]) == 6
 
 
 def test_a_home_that_cannot_take_the_cache_still_reports(small):
     (small.store / "state").write_text("in the way")
-    assert small.json("measure")["sessions"] == 6
+    assert small.json("measure", ALL)["sessions"] == 6
 
 
 def test_damaged_ledger_lines_are_passed_over(small):
-    before, at = small.json("measure")["cost"], memory.now()
+    before, at = small.json("measure", ALL)["cost"], memory.now()
     lines = [
         '{"event": "inject", "at": "2020-01-01T00:0',
         json.dumps({"event": "inject", "at": at, "items": 7}),
@@ -290,7 +291,7 @@ def test_damaged_ledger_lines_are_passed_over(small):
         json.dumps({"event": "from_a_later_version", "at": at}),
     ]
     memory.append_file(memory.home("ledger", f"{at[:10]}.jsonl"), "\n".join(lines) + "\n")
-    assert small.json("measure")["cost"] == before
+    assert small.json("measure", ALL)["cost"] == before
 
 
 def test_a_forgotten_session_leaves_the_cache_and_the_saved_dashboards(world):

@@ -43,7 +43,7 @@ def contents(projects: Sequence[Project]) -> Json:
         "projects": {project.key: project.name for project in projects},
         "repeats": _repeats(projects),
         "lessons": [_lesson(lesson, project, by_mark) for project, lesson in placed],
-        "sessions": [_session(summary, short[summary.id]) for summary in sessions],
+        "sessions": _sessions(sessions, short),
         "injections": injections,
         "injections_left_off": left_off,
     }
@@ -104,11 +104,19 @@ def _beyond_title(lesson: Lesson) -> str:
     return lesson.body.removeprefix(f"{lesson.title.rstrip('.')}. ")
 
 
+def _sessions(summaries: Sequence[Summary], short: Mapping[str, str]) -> list[Json]:
+    """A session that moved has a row in each project. Links lead to the latest."""
+    rows: dict[str, Json] = {}
+    for summary in summaries:
+        key = f"{summary.id}-{summary.project}" if summary.id in rows else summary.id
+        rows[key] = {**_session(summary, short[summary.id]), "key": key}
+    return list(rows.values())
+
+
 def _session(summary: Summary, short: str) -> Json:
     as_stored = ("host", "project", "started", "title", "prompts", "closing")
     return {
         **{name: getattr(summary, name) for name in as_stored},
-        "key": summary.id,
         "id": shlex.quote(short),  # it stands in commands to paste
         "at": summary.ended,
         "kind": "subagent" if summary.is_subagent else "session",

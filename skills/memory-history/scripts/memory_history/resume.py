@@ -7,7 +7,7 @@ import shlex
 import sys
 
 import memory
-from memory_history.catalogue import Summary, sessions_of, short_ids
+from memory_history.catalogue import SHORT_ID, Summary, sessions_of, short_ids
 from memory_history.scope import PROJECT, project_of
 from memory_history.table import verbs
 from memory_history.titles import has_subject, is_a_nod, plain, request_in
@@ -31,9 +31,10 @@ END_BYTES = 700  # for the goal and for the last words, which matter most
 )
 def resume(args: Namespace) -> memory.Report:
     """Print the command that reopens a past session. For another host, or a lost transcript, print a brief to paste."""
-    summary = _latest(project_of(args)) if args.session is None else _named(args.session)
+    project = project_of(args)
+    summary = _latest(project) if args.session is None else _named(args.session, project)
     is_own_host = args.host in (None, summary.host)
-    way_back = memory.resuming(summary.path) if is_own_host and not summary.is_subagent else None
+    way_back = _way_back(summary) if is_own_host and not summary.is_subagent else None
     if way_back and (command := _shell_line(*way_back)):
         data = {**summary.as_json(), "cwd": way_back[0], "argv": way_back[1], "command": command, "brief": None}
         return memory.Report(data, command)
@@ -50,9 +51,25 @@ def _latest(project: memory.Project) -> Summary:
     raise memory.Refusal(f"no session of {project.name} is known; `memory sessions --all-projects` lists the others")
 
 
-def _named(prefix: str) -> Summary:
-    for path, _ in memory.session_journals(prefix):
-        owners = (project for project in memory.all_projects() if project.folder("journal") == os.path.dirname(path))
+def _way_back(summary: Summary) -> tuple[str, list[str]] | None:
+    """A session that moved has a journal in each project, and its transcript is known by the last of them."""
+    others = (path for path, header in memory.session_journals(summary.id) if "agent" not in header)
+    return next(filter(None, map(memory.resuming, memory.unique([summary.path, *others]))), None)
+
+
+def _named(prefix: str, project: memory.Project) -> Summary:
+    """Another project's session takes its whole id, or eight digits of it."""
+    wanted = prefix.strip().lower()
+    here = [summary for summary in sessions_of(project) if wanted and summary.id.lower().startswith(wanted)]
+    here = [summary for summary in here if summary.id.lower() == wanted] or here
+    if len(here) > 1:
+        raise memory.Refusal(f"more than one session starts with {memory.clip(prefix, 60)!r}; give more of it")
+    if here:
+        return here[0]
+    for path, header in memory.session_journals(prefix):
+        owners = (other for other in memory.all_projects() if other.folder("journal") == os.path.dirname(path))
+        if len(wanted) < SHORT_ID and str(header.get("session")).lower() != wanted:
+            break
         for summary in sessions_of(next(owners)):
             if path in summary.paths:
                 return summary

@@ -42,8 +42,8 @@ def sessions(args: Namespace) -> memory.Report:
     found.sort(key=lambda summary: summary.ended, reverse=True)
     first, last = _period(args, found)
     found = [x for x in found if first <= memory.local_day(x.ended) and memory.local_day(x.started) <= last]
-    days = {summary.id: _on_day(summary, first) for summary in found} if args.day else {}
-    found = [summary for summary in found if not args.day or any(days[summary.id].values())]
+    days = {summary.path: _on_day(summary, first) for summary in found} if args.day else {}
+    found = [summary for summary in found if not args.day or any(days[summary.path].values())]
     shown = found[: args.n]
     if not shown:
         return memory.Report([], _why_none(known))
@@ -51,7 +51,7 @@ def sessions(args: Namespace) -> memory.Report:
     lines = list(_listing(shown, names, days, first if args.day else ""))
     more = f"{len(found) - len(shown)} more: -n {len(found)} lists them. " if len(found) > len(shown) else ""
     lines.append(f"{more}`memory show ID` reads a session, and `memory resume ID` goes on with it.")
-    return memory.Report([{**summary.as_json(), **days.get(summary.id, {})} for summary in shown], "\n".join(lines))
+    return memory.Report([{**summary.as_json(), **days.get(summary.path, {})} for summary in shown], "\n".join(lines))
 
 
 def _is_an_errand(summary: Summary) -> bool:
@@ -106,7 +106,7 @@ def _listing(shown: Sequence[Summary], names: dict[str, str], days: dict[str, Da
             project = f"[{names[summary.project]}] " if names else ""
             row = f"  {ids[summary.id]:<{width}}  {_hours(summary, day)}  {summary.host:<6}  {project}{summary.title}"
             yield row + (f"  ({memory.plural(len(summary.files), 'file')})" if summary.files and not days else "")
-            yield from _details(days[summary.id]) if days else ()
+            yield from _details(days[summary.path]) if days else ()
         yield ""
 
 

@@ -6,13 +6,15 @@ from collections.abc import Iterable, Mapping
 
 import memory
 from memory_measure.mistakes import Mistake
-from memory_measure.sessions import Session
+from memory_measure.sessions import Session, whole_id
 
 
 def add_echoes(sessions: Mapping[str, Session], by_project: Mapping[str, Iterable[memory.Lesson]]) -> None:
     """Give each session the lessons and candidates that it said or hit after an earlier session of its project had."""
-    by_mark = {memory.session_mark(name): session for name, session in sessions.items()}
+    begun = {memory.session_mark(name): session for name, session in sessions.items() if name == whole_id(name)}
+    moved = [session for name, session in sessions.items() if name != whole_id(name)]
     for project, lessons in by_project.items():
+        by_mark = {**begun, **{memory.session_mark(whole_id(x.id)): x for x in moved if x.project == project}}
         for lesson in lessons:
             first_met: dict[str, str] = {}
             for at, session in _meetings(lesson, by_mark):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import memory
@@ -11,7 +11,7 @@ from memory_measure.echoes import add_echoes
 from memory_measure.ledger import Injection, Ledger, Start, Upvote, read_ledger
 from memory_measure.ledger import Json as Json
 from memory_measure.mistakes import mark_repeats
-from memory_measure.sessions import Offer, Session, advice_of, read_sessions
+from memory_measure.sessions import Offer, Session, advice_of, journals_by_session, part_id, read_sessions, whole_id
 
 COVERED_LESSONS = 10  # active ones, for a project to count as covered; the figure is compounding-intelligence's
 UPVOTE_SECONDS = memory.DAY  # an upvote that comes later than this is not about that session
@@ -57,8 +57,9 @@ def load(hooks_since: str) -> History:
     by_project = memory.lessons_by_project(projects, (*memory.STATES, "candidate"))
     every_lesson = [lesson for lessons in by_project.values() for lesson in lessons]
     present_ids = {former: lesson.id for lesson in every_lesson for former in lesson.ids}
-    offers = _offers(ledger.injections, present_ids)
-    sessions = read_sessions(projects, offers, {lesson.id: advice_of(lesson) for lesson in every_lesson})
+    parts = journals_by_session(projects)
+    offers = _offers(ledger.injections, present_ids, parts)
+    sessions = read_sessions(parts, offers, {lesson.id: advice_of(lesson) for lesson in every_lesson})
     for session in sessions.values():
         session.given = list(offers.get(session.id, ()))
     _add_repeats(sessions)
@@ -84,11 +85,14 @@ def project_names(projects: Sequence[memory.Project]) -> dict[str, str]:
     return {project.key: project.name if bearers[project.name] == 1 else project.key for project in projects}
 
 
-def _offers(injections: Iterable[Injection], present_ids: Mapping[str, str]) -> dict[str, dict[str, Offer]]:
+def _offers(
+    injections: Iterable[Injection], present_ids: Mapping[str, str], parts: Container[str]
+) -> dict[str, dict[str, Offer]]:
     """For each session, when it was first given each lesson, under the lesson's present id."""
     offers: dict[str, dict[str, Offer]] = defaultdict(dict)
     for injection in injections:
-        offer, offered = Offer(injection.at, injection.moment), offers[injection.session]
+        part = part_id(injection.session, injection.project)
+        offer, offered = Offer(injection.at, injection.moment), offers[part if part in parts else injection.session]
         for lesson in injection.lessons:
             offered.setdefault(present_ids.get(lesson, lesson), offer)
     return offers
@@ -141,7 +145,7 @@ def _mark_the_past(sessions: Mapping[str, Session], ledger: Ledger, memory_on: s
     """A session that began earlier, but was still running or was resumed, had the memory."""
     hooked = {event.session for event in [*ledger.starts, *ledger.injections]}
     for session in sessions.values():
-        session.before_memory = session.id not in hooked and (not memory_on or session.started < memory_on)
+        session.before_memory = whole_id(session.id) not in hooked and (not memory_on or session.started < memory_on)
 
 
 def _teaching_host(lesson: memory.Lesson, sessions: Mapping[str, Session]) -> str:

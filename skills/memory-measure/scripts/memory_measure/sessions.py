@@ -17,9 +17,10 @@ from memory_measure.mistakes import Mistake, is_work, mistakes_in
 
 Advice = list[tuple[str, ...]]  # the ways to act on a lesson, each as the commands that it takes
 
-CACHE_VERSION = 3  # raise it when `Session` or `_digest` changes
+CACHE_VERSION = 4  # raise it when `Session` or `_digest` changes
 MAX_CACHE_BYTES = 1_000_000_000  # about a million sessions
 ADVICE_CHARACTERS = 1000  # of a lesson's body: a command that comes later is an example, not its point
+_MOVED = " in "
 _NAMED_COMMAND = (
     r"(?i)\b(?:use|run|with|via|through) `([^`]{2,200})`"
     r"|\b(?:use|run) ([\w-]{2,40})(?=\W{0,3}$| (?:here|now|for|in|to|everywhere)\b)"
@@ -29,9 +30,9 @@ _RULED_OUT = r"(?i)\b(?:not|never|avoid|stop|instead of|rather than|without|fail
 
 @dataclass
 class Session:
-    """One session, its subagents included."""
+    """One session's work in one project, its subagents' included."""
 
-    id: str
+    id: str  # see `part_id`
     project: str
     host: str
     started: str
@@ -73,6 +74,7 @@ class Journal(NamedTuple):
     path: str
     project: str
     host: str
+    started: str
 
 
 @dataclass
@@ -92,12 +94,21 @@ def advice_of(lesson: memory.Lesson) -> Advice:
     return advice
 
 
+def part_id(session: str, project: str) -> str:
+    """A session that moved keeps its id in the project in which it began, and has this one in each other."""
+    return f"{session}{_MOVED}{project}"
+
+
+def whole_id(part: str) -> str:
+    return part.partition(_MOVED)[0]
+
+
 def read_sessions(
-    projects: Iterable[memory.Project], offers: Mapping[str, Mapping[str, Offer]], advice: Mapping[str, Advice]
+    parts: Mapping[str, Sequence[Journal]], offers: Mapping[str, Mapping[str, Offer]], advice: Mapping[str, Advice]
 ) -> dict[str, Session]:
     """Every session that has a journal. One is read again only when its files, or what it was given, have changed."""
     cached, digests = _read_cache(), {}
-    for name, journals in _journals_by_session(projects).items():
+    for name, journals in parts.items():
         offered = offers.get(name, {})
         tips = [Tip(lesson, offer, advice[lesson]) for lesson, offer in offered.items() if advice.get(lesson)]
         stamps = [(journal.project, memory.stamp(journal.path)) for journal in journals]
@@ -113,15 +124,20 @@ def read_sessions(
     return {name: digest.session for name, digest in digests.items()}
 
 
-def _journals_by_session(projects: Iterable[memory.Project]) -> dict[str, list[Journal]]:
+def journals_by_session(projects: Iterable[memory.Project]) -> dict[str, list[Journal]]:
     """A session's own journal comes before those of its subagents."""
     found = defaultdict(list)
     for project in projects:
         for path, header in memory.journals(project):
             if name := header.get("session"):
-                host = str(header.get("host") or "other")
-                found[str(name)].append(Journal(bool(header.get("agent")), path, project.key, host))
-    return {name: sorted(journals) for name, journals in found.items()}
+                host, started = str(header.get("host") or "other"), str(header.get("started") or "")
+                found[str(name)].append(Journal(bool(header.get("agent")), path, project.key, host, started))
+    parts = defaultdict(list)
+    for name, journals in found.items():
+        first = min(journals, key=lambda journal: (journal.is_subagents, journal.started, journal.path))
+        for journal in sorted(journals):
+            parts[name if journal.project == first.project else part_id(name, journal.project)].append(journal)
+    return parts
 
 
 def _digest(name: str, journals: Sequence[Journal], tips: Sequence[Tip]) -> Session | None:

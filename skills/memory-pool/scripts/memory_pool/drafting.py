@@ -117,6 +117,14 @@ def _own_lessons() -> list[memory.Lesson]:
     return [lesson for lessons in groups for lesson in lessons if lesson.is_own]
 
 
+def lessons_elsewhere() -> set[str]:
+    """The ids of the lessons that only other projects have."""
+    here = memory.find_project()
+    groups = memory.lessons_by_project([*memory.all_projects(), here], (*memory.STATES, "candidate"))
+    ids = {key: {known for lesson in lessons for known in lesson.ids} for key, lessons in groups.items()}
+    return set().union(*ids.values()) - ids[""] - ids[here.key]
+
+
 def _why_blocked(lesson: memory.Lesson) -> str:
     """What no placeholder can mend, or nothing."""
     text = f"{lesson.title}\n{lesson.body}"
