@@ -9,7 +9,7 @@ from faults import STRESS
 
 # Caches, logs and notes of work done, which may differ between two runs that have stored the same.
 BOOKKEEPING = re.compile(
-    r"/(cache|chores|cursors|ledger|locks|model|notices|queue|receipts|backups|state|to-flush|\.git|__pycache__)/"
+    r"/(cache|chores|cursors|ledger|locks|model|news|notices|queue|receipts|backups|state|to-flush|undo|\.git|__pycache__)/"
     r"|\.tmp$|\.lock$|/(cited|install\.json|format\.json|log\.md|\.gitkeep)$"
 )
 
@@ -58,7 +58,9 @@ class Trial:
         assert self.before.keys() & self.after.keys() <= self.stored().keys(), fault
         again = self.run_through()
         assert again.returncode in (0, 2), (fault, again)  # 2: it had been done, and there is nothing left to do it to
-        assert self.stored() == self.after, fault
+        stored = self.stored()
+        differing = sorted(name for name in {*stored, *self.after} if stored.get(name) != self.after.get(name))
+        assert not differing, (fault, [(name, stored.get(name), self.after.get(name)) for name in differing])
         return killed
 
     def kill_at_steps(self, sample):

@@ -5,7 +5,7 @@ import json
 import pytest
 from faults import ANSWER, STRESS, TALK
 from kills import Trial
-from world import ago, user
+from world import ago, claude_records, user
 
 ROWS = [
     {"body": "Use tabs, not spaces.", "kind": "preference", "created": "2024-01-01"},
@@ -81,7 +81,7 @@ def record(world):
 def forget(world):
     lesson = known(world)
     world.run("guard", lesson, "ssh walrus", "--yes")
-    return world.call("forget", lesson)
+    return world.call("forget", lesson, "--yes")
 
 
 @scene
@@ -150,6 +150,53 @@ def wiki_compile(world):
     return world.call("wiki", "compile")
 
 
+@scene
+def digest(world):
+    world.model(ANSWER)
+    world.transcript(user("Why is the zebra report slow?"), session="earlier", start=ago(2))
+    world.transcript(*TALK, session="talk", start=ago(1))
+    return world.call("distill", "--all", "--history")
+
+
+@scene
+def moving_session(world):
+    """Its transcript stays in the folder of the repository in which it began."""
+    path = world.transcript(user("Why is the zebra report slow?"), session="s", start=ago(0.03))
+    later = claude_records("s", world.new_repo("blog"), TALK, ago(0.02))
+    path.write_text(path.read_text() + "".join(json.dumps(record) + "\n" for record in later))
+    return world.call("distill", "--no-model", path)
+
+
+@scene
+def undo(world):
+    world.run("edit", known(world), "--text", "Staging is the host called narwhal.")
+    return world.call("undo", "--yes")
+
+
+@scene
+def share_to_instructions(world):
+    (world.repo / "AGENTS.md").write_text("# Rules\n\nBe kind.\n")
+    return world.call("share", known(world), "--to", "AGENTS.md")
+
+
+@scene
+def lift_guard(world):
+    lesson = known(world)
+    world.run("guard", lesson, "ssh walrus", "--yes")
+    return world.call("guard", lesson, "--off", "--yes")
+
+
+@scene
+def project_refresh(world):
+    world.run("project", "init")
+    learned(world)
+    (world.repo / "Makefile").write_text("test:\n\tpytest\n")
+    return world.call("project", "refresh", "--yes")
+
+
+SCENES["edit"] = lambda world: world.call("edit", known(world), "--text", "Staging is the host called narwhal.")
+SCENES["widen"] = lambda world: world.call("edit", known(world), "--scope", "personal")
+SCENES["approve"] = lambda world: world.call("approve", learned(world), "--yes")
 SCENES["pin"] = lambda world: world.call("pin", known(world))
 SCENES["guard"] = lambda world: world.call("guard", known(world), "ssh walrus", "--yes")
 SCENES["config"] = lambda world: world.call("config", "distill.turns", "3")

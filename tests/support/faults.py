@@ -80,8 +80,9 @@ class Forked(World):
         keys = [e.key for path in self.store.glob("projects/*/journal/*.md") for e, _ in memory.read_journal(str(path))]
         assert len(keys) == len(set(keys))
         files = self.lesson_files()
-        assert not any(lesson.edited for lesson in files)
-        indexed = sorted((row["path"], row["id"], row["state"]) for row in self.lessons() if row["scope"] != "pool")
+        assert not any(lesson.edited and lesson.origin != "edit" for lesson in files)  # `edit` keeps the id as saved
+        rows = self.json("list", "--state", "all", "--all-projects")
+        indexed = sorted((row["path"], row["id"], row["state"]) for row in rows if row["scope"] != "pool")
         assert indexed == sorted((lesson.path, lesson.id, lesson.state) for lesson in files)
 
     def checkpoint(self):

@@ -104,7 +104,7 @@ def simulate(sessions, days=84, seed=1):
     for number in range(sessions):
         age = number / sessions
         at = time.time() - 7200 - days * DAY * (1 - age) * 0.99
-        project, host = draw.choices(projects, (5, 3, 1))[0], draw.choices(list(memory.HOSTS), (6, 3, 1))[0]
+        project, host = draw.choices(projects, (5, 3, 1))[0], draw.choices(list(memory.HOSTS)[:3], (6, 3, 1))[0]
         place = {"session": f"{draw.getrandbits(64):016x}", "host": host, "project": project.key}
         held, lessons = draw.random() < 0.2, known[project.key]
         home.note("session", at, **place, source="startup", held_out=held, holdout=0.2)

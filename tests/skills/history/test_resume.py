@@ -24,7 +24,9 @@ def test_the_command_reopens_the_latest_session_in_its_folder_whatever_that_is_c
     line = world.run("resume", cwd=repo).stdout
     world.program("claude", "import json, os, sys\nprint(json.dumps([os.getcwd(), *sys.argv[1:]]))")
     assert json.loads(world.execute(["sh", "-c", line]).stdout) == [str(repo), "--resume", "5e55aaaa-1111"]
-    assert world.json("resume", "5e55", "--host", "claude")["command"] == line.strip()
+    assert world.json("resume", "5e55", "--host", "claude", cwd=repo)["command"] == line.strip()
+    assert world.json("resume", "5e55aaaa")["command"] == line.strip()
+    world.run("resume", "5e55", status=2)
 
 
 def test_another_host_gets_the_goal_the_decisions_the_files_and_where_it_stopped(world):

@@ -122,7 +122,7 @@ def test_only_sessions_drawn_with_the_latest_share_are_compared(world):
     resumed = {"session": "s2-39", "host": "claude", "project": shop.key}
     home.note("session", start + 9 * DAY, **resumed, source="resume", held_out=True, holdout=0.9)
     home.save()
-    holdout = world.json("measure")["holdout"]
+    holdout = world.json("measure", "--all-projects")["holdout"]
     assert (holdout["recall_sessions"], holdout["held_out_sessions"], holdout["verdict"]) == (39, 32, "helps")
     assert holdout["outcomes"][0]["difference"] == pytest.approx(10 / 39 - 24 / 32, abs=1e-4)
-    assert "26% of 39 sessions with recall" in world.run("measure").stdout
+    assert "26% of 39 sessions with recall" in world.run("measure", "--all-projects").stdout

@@ -66,7 +66,7 @@ def test_markup_in_lessons_and_errors_is_shown_as_text(page, path):
 @pytest.mark.browser
 def test_the_page_shows_the_reports_figures_and_search_finds_lessons_by_their_evidence(page, path, world):
     page.goto(path.as_uri())
-    report, shown = world.json("measure"), page.locator("details:visible")
+    report, shown = world.json("measure", "--all-projects"), page.locator("details:visible")
     assert page.locator("#hit_rate .value").inner_text() == f"{report['metrics']['hit_rate']['value']:.0%}"
     assert page.locator(".verdict h2").inner_text() == report["holdout"]["headline"]
     assert page.locator("g.week").count() == len(report["weeks"]) == 12

@@ -155,7 +155,7 @@ def test_a_trend_is_called_better_or_worse_only_beyond_chance(world):
         home.journal(shop, "claude", f"old{number}", days_ago(9) + number, [ASK, ("command", "make", MODULE), DONE])
         home.journal(shop, "claude", f"new{number}", days_ago(2) + number, [ASK, ("command", "make")])
     home.journal(shop, "claude", "odd", days_ago(9), [ASK, ("command", "make"), DONE])
-    verdicts = {key: reading["trend"]["verdict"] for key, reading in world.json("measure")["metrics"].items()}
+    verdicts = {key: reading["trend"]["verdict"] for key, reading in world.json("measure", ALL)["metrics"].items()}
     assert (verdicts["first_try_success"], verdicts["task_completion"]) == ("better", None)
 
 
@@ -182,12 +182,12 @@ def test_what_keeps_returning_is_listed_with_its_lesson_or_the_lack_of_one(small
     assert rows == {MODULE: "Set the path.", PORT.format(8080): None, "use pnpm, not npm.": "Use pnpm here, never npm."}
 
 
-@pytest.mark.parametrize("narrowing", [["--project", "shop-0000"], ["--host", "claude"]], ids=" ".join)
+@pytest.mark.parametrize("narrowing", [["--project", "shop-0000"], ["--host", "claude", ALL]], ids=" ".join)
 def test_a_narrowed_report_still_knows_a_lesson_from_elsewhere(small, narrowing):
     small.run("import", "-", stdin=json.dumps({"body": "Free it.", "errors": [PORT.format(80)], "scope": "personal"}))
     rows = {row["text"]: row["lesson"] for row in small.json("measure", *narrowing)["returning"]}
     assert rows[PORT.format(8080)]["text"] == "Free it."
-    assert " ".join(narrowing).lstrip("-") in small.run("measure", "daily", *narrowing).stdout
+    assert " ".join(narrowing[:2]).lstrip("-") in small.run("measure", "daily", *narrowing).stdout
 
 
 def test_terminal_markdown_and_daily_reports_show_the_same_figures(small):
@@ -313,10 +313,10 @@ def test_a_sessions_text_stays_text_in_the_terminal_and_in_markdown(world):
     shop, error = home.project("shop"), "error: <img src=x> | [a](b) \x1b]0;title\x07 was not found"
     for session in "ab":
         home.journal(shop, "claude", session, days_ago(1), [("command", "make", error)])
-    text = world.run("measure").stdout
+    text = world.run("measure", ALL).stdout
     assert "<img src=x>" in text
     assert text.replace("\n", "").isprintable()
-    assert r"\<img src=x\> \| \[a\](b)" in world.run("measure", "--markdown").stdout
+    assert r"\<img src=x\> \| \[a\](b)" in world.run("measure", ALL, "--markdown").stdout
 
 
 @pytest.mark.parametrize(
@@ -365,23 +365,23 @@ def past(world):
 
 
 def test_old_history_fills_the_report_and_is_called_the_baseline(past, world):
-    report = world.json("measure")
+    report = world.json("measure", ALL)
     assert (report["memory_on"], report["before_memory"]) == (None, {"sessions": 5, "sessions_with_repeat": 4})
     assert [(row["text"], row["repeats"], row["before_memory"]) for row in report["returning"]] == [
         ("Quote globs.", 4, 4)
     ]
     assert sum(week["sessions_with_repeat"] for week in report["weeks"]) == 4
     for form in ([], ["--markdown"], ["--html", "-"]):
-        assert "from before the memory was on" in world.run("measure", *form).stdout
+        assert "from before the memory was on" in world.run("measure", ALL, *form).stdout
 
 
 def test_sessions_with_the_memory_are_told_from_those_before_it(past, world):
     past.save()
-    report = world.json("measure")
+    report = world.json("measure", ALL)
     assert (report["before_memory"]["sessions"], report["with_memory"]["sessions"]) == (4, 1)
     assert (report["returning"][0]["repeats"], report["returning"][0]["before_memory"]) == (4, 3)
     assert report["weeks"][-1]["sessions_before_memory"] == 0
-    assert "shows no cause" in " ".join(world.run("measure").stdout.split())
+    assert "shows no cause" in " ".join(world.run("measure", ALL).stdout.split())
 
 
 def test_a_repeat_that_a_journal_and_a_lesson_both_show_counts_once(world):

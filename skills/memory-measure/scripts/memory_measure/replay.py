@@ -10,10 +10,10 @@ from __future__ import annotations
 import os
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 
 import memory
 from memory_measure.history import Json, project_names
@@ -26,7 +26,7 @@ MOMENTS = ("start", "prompt", "tool", "error")
 
 @dataclass
 class Past:
-    """One transcript's scrubbed entries."""
+    """One transcript's scrubbed entries in one project."""
 
     session: memory.Session
     project: memory.Project
@@ -47,28 +47,44 @@ def read_pasts(paths: Sequence[str], since: str, skipped: Callable[[str, str], N
     """The transcripts that can be placed in time. What a fork has copied stays with the file that came first."""
     pasts: list[Past] = []
     seen: set[str] = set()
-    projects: dict[tuple[str, str], memory.Project] = {}
+    project_at = cache(memory.find_project)
     for path in paths:
         session = memory.Session()
         try:
-            found = [
-                entry for _, entries, _ in memory.read_transcript(path, session) for entry in entries if entry.text
-            ]
+            records = memory.read_transcript(path, session)
+            found = [(entry, then.moved_to) for then, entries, _ in records for entry in entries if entry.text]
         except (memory.Refusal, OSError) as error:
             skipped(path, (error.strerror or "") if isinstance(error, OSError) else str(error))
             continue
-        dated = [entry for entry in found if entry.is_dated]
+        dated = [(entry, folder) for entry, folder in found if entry.is_dated]
         if found and not dated:
             skipped(path, "it has no times, so nothing says what came before it")
-        fresh = {entry.key: entry for entry in dated if entry.key not in seen and entry.at >= since}
+        fresh = {entry.key: (entry, folder) for entry, folder in dated if entry.key not in seen and entry.at >= since}
         if fresh and not session.ours:
             seen.update(fresh)
-            place = (session.cwd or os.path.dirname(path), session.remote)
-            projects[place] = projects.get(place) or memory.find_project(*place)
-            if projects[place].enabled is not False:
-                pasts.append(Past(session, projects[place], sorted(fresh.values(), key=lambda entry: entry.at)))
+            first = project_at(session.cwd or os.path.dirname(path), session.remote)
+            pasts += _by_project(session, first, fresh.values())
     parents = {past.session.id for past in pasts if not past.session.agent}
     return [past for past in pasts if past.session.id in parents]
+
+
+def _by_project(
+    session: memory.Session, first: memory.Project, placed: Collection[tuple[memory.Entry, str]]
+) -> list[Past]:
+    """Each entry, given with the folder that the session had moved to, counts where capture would journal it."""
+    projects = {folder: _moved_to(folder, first) for folder in {folder for _, folder in placed}}
+    parts: dict[str, Past] = {}
+    for entry, folder in sorted(placed, key=lambda pair: pair[0].at):
+        if (project := projects[folder]).is_on:
+            parts.setdefault(project.key, Past(session, project, [])).entries.append(entry)
+    return list(parts.values())
+
+
+def _moved_to(folder: str, first: memory.Project) -> memory.Project:
+    """A folder that is no repository, and that the person has not named as a project, is only a place to work in."""
+    found = memory.find_project(folder) if folder else first
+    is_named = found.enabled is not None or any(project.key == found.key for project in memory.all_projects())
+    return found if found.git_dir or is_named else first
 
 
 @contextmanager

@@ -28,7 +28,8 @@ class Scope:
 
     @cached_property
     def _project(self) -> memory.Project:
-        return memory.project_with_key(self.key) or memory.Project(self.key, "", "")
+        known = (project for project in memory.all_projects() if project.key == self.key)
+        return next(known, memory.Project(self.key, "", ""))
 
     @cached_property
     def _others(self) -> set[str]:
