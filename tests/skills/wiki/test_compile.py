@@ -30,7 +30,7 @@ def test_a_vault_has_cited_linked_pages_a_daily_log_and_its_bookkeeping(world):
     teach(world, {**THIRD, "title": "Jitter"}, cwd=world.new_repo("blog"))
     vault = world.store / "wiki"
 
-    made = world.json("wiki", "compile")["created"]
+    made = world.json("wiki", "compile", "--all-projects")["created"]
 
     assert {ERP_PAGE, RETRIES, "projects/shop/skills/cut-a-release", "synthesis/retries-across-projects"} <= set(made)
     for name in (name for name in made if not name.startswith("daily/")):
