@@ -88,6 +88,8 @@ class GitTrial(Trial):
         files = {name: data for name, data in super().stored().items() if "/remote.git/" not in name}
         for pattern in ("state/*/remote", "state/pool/queue/*.json", "wiki/log.md"):
             files.update({str(path): path.read_bytes() for path in world.store.glob(pattern)})
+        for path in world.store.glob("state/sync/remote"):  # after an erasure, a process with the real clock dates it
+            files[str(path)] = {**json.loads(path.read_text()), "synced": bool(json.loads(path.read_text())["synced"])}
         for key in world.store.glob("state/pool/contributor.key"):
             files["key"] = (sorted(json.loads(key.read_text())), key.stat().st_mode)
         for repository in [world.remote.path, *world.home.glob("new-pool/.git")]:
