@@ -178,7 +178,7 @@ __all__ = [  # noqa: RUF022
     # Lessons
     "Lesson", "Evidence", "KINDS", "STATES", "lesson_from", "read_lesson", "render_lesson", "short_id", "same_lesson",
     "Store", "lessons_by_project", "erase", "ERASED", "forgotten_ids", "RETRACTED", "is_wall", "triggers",
-    "read_guards", "most_repeated", "headline",
+    "read_guards", "most_repeated", "headline", "maintain_skills",
     # Sessions, and learning from them
     "HOSTS", "Session", "Entry", "read_transcript", "journals", "read_journal", "capture_commits", "standing_rules",
     "Intake", "model_ready", "ask_model", "object_schema", "read_session", "session_journals", "resuming",
@@ -350,6 +350,7 @@ OWN_SCOPES = ("personal", "project")  # whose files are the person's, and ours t
 STATES = ("active", "superseded", "archived")
 CANDIDATE = "candidate"  # the state of what may become a lesson, once a model or the person says so
 ALL_STATES = (*STATES, CANDIDATE)
+SHORT_ID = 8  # digits that are shown of an id; fewer never name another project's lesson or session
 
 
 class Evidence(Record):
@@ -454,7 +455,8 @@ class Lesson(Record):
     def awaits_review(self) -> bool:
         """Whether it is a candidate, or in force though the person has neither written it nor looked at it."""
         is_seen = self.reviewed or self.pinned or self.is_authored or (self.edited and self.origin != "edit")
-        return self.is_own and self.state in ("active", CANDIDATE) and (bool(self.doubt) or not is_seen)
+        is_open = self.is_own and self.state in ("active", CANDIDATE) and not self.is_expired
+        return is_open and (bool(self.doubt) or not (is_seen or self.origin == "import"))
 
     def as_json(self) -> Json:
         """The lesson as `--json` prints it."""
@@ -468,7 +470,7 @@ def id_digits(full: str) -> str:
 
 def short_id(full: str) -> str:
     """The eight digits by which people and agents see an id."""
-    return id_digits(full)[:8]
+    return id_digits(full)[:SHORT_ID]
 
 
 # ══ Hooks ═════════════════════════════════════════════════════════════════════════════════════════════════════════════
@@ -1150,7 +1152,7 @@ def _keep_last_good() -> None:
             saved = read_json(home(name))
             is_sound = not is_emptied(name) and (name != "guards.json" or not guards_warning())
             if is_sound and saved != read_state(last_good(name)):
-                write_json(last_good(name), saved)
+                write_json(last_good(name), saved or ({"guards": []} if name == "guards.json" else {}))
 
 
 def _prepare_recall(project: Project) -> None:
@@ -6573,7 +6575,7 @@ class Store:
         return self.index.lessons([shelf for shelf in self.shelves if shelf.scope in scopes], states)
 
     def lesson(self, prefix: str) -> Lesson:
-        """The one lesson whose id starts with `prefix`: in this project or, given six digits or more, in any other."""
+        """The one lesson whose id starts with `prefix`: in this project or, given eight digits or more, in any other."""
         hit = self.look_up(prefix, "lesson") or self.find(prefix)
         if not hit.lesson:
             erasing = f", and `forget --session {hit.ref}` erases its session" if hit.type == "journal" else ""
@@ -6590,7 +6592,7 @@ class Store:
         digits = id_digits(prefix.strip().lower())
         if not (digits.isalnum() and digits.isascii()):
             return None
-        for projects in ([self.project], all_projects() if len(digits) >= _MIN_ID_DIGITS else []):
+        for projects in ([self.project], all_projects() if len(digits) >= SHORT_ID else []):
             hits = self.index.starting(shelves_of(projects, *types), id_key(digits))
             hits = [hit for hit in hits if hit.type != "wiki" or is_page_of(hit.path, projects)]
             by_present_id = [hit for hit in hits if id_digits(hit.id).startswith(digits)]
@@ -10897,9 +10899,13 @@ def files_holding(project: Project, words: Sequence[str]) -> list[str]:
 
 
 def find_session(store: Store, prefix: str) -> str:
-    """The one session, of any project, whose id starts with `prefix`."""
+    """The one session whose id starts with `prefix`. Another project's takes its whole id, or eight digits of it."""
     known = set(_journal_sessions().values())
     known.update(evidence.session for lesson in _every_lesson(store) if lesson.is_own for evidence in lesson.evidence)
+    if len(prefix) < SHORT_ID:
+        here = {str(header.get("session")) for _, header in journals(store.project)}
+        here.update(quote.session for lesson in store.lessons(OWN_SCOPES, ALL_STATES) for quote in lesson.evidence)
+        known &= {prefix, *here}
     sessions = [session for session in known if prefix and session.startswith(prefix)]
     if prefix in sessions or len(sessions) == 1:
         return min(sessions, key=len)
@@ -11038,8 +11044,10 @@ def reword(store: Store, lesson: Lesson, text: str, actor: str) -> Lesson:
 
 def move(store: Store, lesson: Lesson, scope: str) -> Lesson:
     """Have one of the person's lessons hold in every project, or in this one only."""
-    if scope == lesson.scope:
-        return lesson
+    if scope == lesson.scope:  # a move that was killed has left it in both places
+        others = (x for x in store.with_ids([lesson.id], store.own) if x.id == lesson.id and x.scope != scope)
+        left = next(others, None)
+        return move(store, left, scope) if left else lesson
     moved = with_file_states(lesson.but(scope=scope, file_states=()), store.project)
     with store.locked():
         if twin := store.twin(moved):
@@ -11108,7 +11116,7 @@ class LastChange(Record):
             for reversal in sorted(self.reversals, key=lambda reversal: reversal.before is None):
                 reversal.apply()
                 if reversal.path == home("guards.json"):
-                    write_choices("guards.json", read_json(reversal.path) or {"guards": []})
+                    write_json(last_good("guards.json"), read_json(reversal.path) or {"guards": []})
             remove_file(self.path)
 
 
@@ -12854,7 +12862,9 @@ def _diagnose_store(project: Project) -> list[Diagnosis]:
     for shelf in shelves:
         problems.update(misplaced_files(shelf))
     faults = [Diagnosis("lessons", False, f"{path}: {why}", _edit_command(path)) for path, why in problems.items()]
-    return [Diagnosis("index", True, "sound"), *(faults or [Diagnosis("lessons", True, "every file reads")])]
+    changed = [x.path for x in Index().lessons(shelves, ["active"]) if x.is_own and x.edited and x.origin != "edit"]
+    notes = [Diagnosis("lessons", True, f"{path}: edited by hand, or cut short") for path in changed[:20]]
+    return [Diagnosis("index", True, "sound"), *(faults or [Diagnosis("lessons", True, "every file reads")]), *notes]
 
 
 def _diagnose_hosts(project: Project) -> Iterator[Diagnosis]:
@@ -13722,7 +13732,7 @@ def status_of(store: Store) -> Json:
         "sessions": sum("session" in header and "agent" not in header for _, header in journals(project)),
         "backlog": len(queued_jobs()), "model": setting("distill.enabled"), "spend": spent, "caps": caps,
         "projects": [other.key for other in projects], "unreadable": name_problems(store.index, store.shelves),
-        "to_review": sum(lesson.awaits_review for lesson in known),
+        "to_review": sum(lesson.awaits_review and (bool(lesson.doubt) or not guards_of(lesson)) for lesson in known),
     }  # fmt: skip
 
 
@@ -14352,6 +14362,7 @@ def _forget(args: argparse.Namespace) -> Report:
         session = find_session(store, args.session)
         with model_lock():  # or a call that is under way would bring its words back
             erasure = erase_session(store, session)
+        _release(store, erasure.lessons, args.yes)
         return _erased(store, session, erasure)
     findings = {} if args.hard else _findings_named(store, args.id)
     lessons = _lessons_named(store, (known for known in args.id if known not in findings))
@@ -16019,7 +16030,7 @@ _SECRET_SHAPES = (
               r"| (?:ist|lautet|es|est|é|è|is|to|là)\b|[是为為は는은 ])\s{0,3}[`\"'«]?(?=[!-~]{0,40}\d)"
               r"(?P<value>(?:(?![`\"'])[!-~]){6,})"),
     (("echo", "printf"), r"""\b(?:echo|printf)(?: -[ne]{1,2}| ["']?%s(?:\\n)?["']?)? """ + _VALUE
-                         + rf"(?= ?\| ?(?!e?grep|rg|sed|awk|jq|tee|cat)[^\n|;&]{{0,200}}?{_TAKES_A_SECRET})"),
+                         + rf"(?= ?\|(?! ?(?:e?grep|rg|sed|awk|jq|tee|cat)\b)[^\n|;&]{{0,200}}?{_TAKES_A_SECRET})"),
     (("<<<",), rf"{_TAKES_A_SECRET}[^\n|;&<]{{0,200}}<<< ?" + _VALUE),
     (("secret",), r"(?i)\bsecrets?(?:manager)? [^\n|;&]{0,200}? "
                   r"(?:-b|--body|--value|--secret-string|--from-literal[= ][\w.-]{1,99})[= ]" + _VALUE),

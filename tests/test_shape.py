@@ -61,7 +61,7 @@ MAY_USE = {
     "Recall": "Lessons, Hooks, Capture, Walls, Errors, Store, Stances, Lesson files, Hosts, Search, Progress events, "
     "Recorder",
     "Capture": "Lessons, Frame, Errors, Hosts",
-    "Learning": "Lessons, Context, Capture, Hosts, Search",
+    "Learning": "Lessons, Context, Guards, Capture, Hosts, Search",
     "Hosts": "Hooks, Transcripts, Model, Host files",
     "Search": "Lessons, Recall, Capture, Walls, Errors, Store, Lesson files",
     "Upkeep": "Lessons, Taking in, Context, Frame, Guards, Capture, Learning, Search, Host files",
@@ -123,11 +123,12 @@ def test_a_name_with_a_leading_underscore_stays_within_its_section():
 
 
 def test_only_one_section_tells_one_host_from_another():
-    names = {*memory.HOSTS, *(type(host).__name__ for host in memory.HOSTS.values())}
+    classes = {type(host).__name__ for host in memory.HOSTS.values()}
     for title, nodes in sections():
-        parts = (part for node in nodes for part in ast.walk(node) if isinstance(part, (ast.Name, ast.Constant)))
-        words = {part.id if isinstance(part, ast.Name) else part.value for part in parts}
-        assert bool(names & words) == (title == "Each host"), title
+        parts = [part for node in nodes for part in ast.walk(node)]
+        names = {part.id for part in parts if isinstance(part, ast.Name)} & classes
+        names |= {part.value for part in parts if isinstance(part, ast.Constant)} & memory.HOSTS.keys()
+        assert bool(names) == (title == "Each host"), title
 
 
 def test_every_exported_name_exists():

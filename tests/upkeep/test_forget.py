@@ -40,7 +40,7 @@ def test_erased_text_is_in_no_file_and_is_not_learned_again(world, how):
         (world.store / name).parent.mkdir(parents=True, exist_ok=True)
         (world.store / name).write_text(text, encoding="utf-8")
 
-    said = world.run("forget", *([lesson["id"], how] if how == "--hard" else [how, "private"])).stdout
+    said = world.run("forget", *([lesson["id"], how] if how == "--hard" else [how, "private"]), "--yes").stdout
 
     assert "git history" in said and "hosts' own transcripts" in said
     assert world.files_holding(TRACE) == world.files_holding(TRACE, world.tmp) == []
@@ -58,7 +58,7 @@ def test_erasing_short_words_leaves_other_words_and_other_lessons_whole(world):
     lesson = tell(world, "Use npm", days=3)
     other = world.json("remember", "The kiosk image cannot use npm at all.")
     distill(world, session(world, "it broke because npm is slow, so reuse npmrc"))
-    report = world.json("forget", lesson["id"], "--hard")
+    report = world.json("forget", lesson["id"], "--hard", status=1)
     assert report["still_in"] == [other["id"]]
     assert bodies(world) == [other["body"]]
     assert "it broke because npm is slow, so reuse npmrc" in journal_text(world)
