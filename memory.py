@@ -6575,7 +6575,7 @@ class Store:
         return self.index.lessons([shelf for shelf in self.shelves if shelf.scope in scopes], states)
 
     def lesson(self, prefix: str) -> Lesson:
-        """The one lesson whose id starts with `prefix`: in this project or, given eight digits or more, in any other."""
+        """The one lesson whose id starts with `prefix`: in this project or, given eight digits, in any other."""
         hit = self.look_up(prefix, "lesson") or self.find(prefix)
         if not hit.lesson:
             erasing = f", and `forget --session {hit.ref}` erases its session" if hit.type == "journal" else ""
@@ -15988,7 +15988,7 @@ _RANDOM = (  # a value with a long stretch of letters and digits, which no name,
     r"""(?P<value>(?![/~.$<\[-]|\w{1,9}://)[^\s"'`()\\&;]{1,500})(?![^\s"'`)\\&;])"""
 )
 _TELLING_NAME = (  # with the words that people add to one, unless those say that it only points to a secret
-    r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:pass(?:word|wd|phrase)?|pwd|secret|token|pat|credentials?"
+    r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:pass(?:word|wd|phrase|(?=_))|pwd|secret|token|pat|credentials?"
     r"|(?:api|access|private|signing|encryption|master|license)[ _-]?key|(?<=_)key(?=_))"
     r"(?:(?:[_-]|(?=[A-Z]))(?!(?i:file|path|dir|name|id|url|uri|arn|model|hash|sha|version|type|address)\b)"
     r"[A-Za-z0-9][a-z0-9]{0,19}(?![a-z0-9])|_(?!(?:FILE|PATH|DIR|NAME|ID|URL|URI|ARN|MODEL|HASH|SHA|VERSION|TYPE|ADDRESS)"
@@ -16041,7 +16041,7 @@ _SECRET_SHAPES = (
 )  # fmt: skip
 _LOOSE_SHAPES = (  # tried last, since they take less of a value than its exact name does
     (_NAME_HINTS, _TELLING_NAME + r"""\\?["']?[ \t]{0,9}[:=][ \t]{0,9}\\?["'`]?""" + _RANDOM % 8),
-    (_NAME_HINTS, _TELLING_NAME + r"""(?:(?: \w{1,20}){0,4}:)?\s{1,9}(?:```\w{0,9}\n|["'`])?""" + _RANDOM % 20),
+    (_NAME_HINTS, _TELLING_NAME + r"""(?:(?: \w{1,20}){0,4}:\s{1,9}| )(?:```\w{0,9}\n|["'`])?""" + _RANDOM % 20),
 )  # fmt: skip
 _PRIVATE_TAG = r"(?i)(< {0,3}/? {0,3}private(?:\s[^<>]{0,400})?>)"
 _UNCLOSED_TAG = r"(?i)(< {0,3}private(?:\s{1,9}|\s[^<>=]{1,40}=[^<>]{0,400})?>)"  # and so no `<private key>`
@@ -16167,7 +16167,7 @@ def written_commands(line: str, depth: int = 3) -> list[list[str]]:
             continue
         if len(token) > 1 or token not in ";&|(){}`\n" or previous.endswith(">"):
             runs_script = previous[:1] + previous[-1:] == "-c" and any(map(_is_a_shell, words[-6:]))
-            for script in _scripts_in(token, is_one=runs_script or previous == "eval") if depth else ():
+            for script in _scripts_in(token, is_one=runs_script or previous in ("eval", "--exec")) if depth else ():
                 commands += written_commands(script, depth - 1)  # those run first
             words.append(token)
         elif waiting and token == waiting[-1][0]:
@@ -16219,14 +16219,15 @@ def _without_heredocs(line: str) -> str:
     lines = line.split("\n")
     closings = set(map(str.strip, lines))
     for text in lines:
-        if closing:
-            closing = "" if text.strip() == closing else closing
-        else:
-            kept.append(text)
-            opening = re.search(r"""(?<!<)<<-? ?["']?([A-Za-z_]\w*)""", text)
-            closing = opening[1] if opening and opening[1] in closings else ""  # else it was only text, or a shift
-            if opening and _is_a_shell("".join(text[: opening.start()].split()[-1:])):  # which runs those lines
-                closing = ""
+        if closing and text.strip().partition(")")[0] != closing:
+            continue
+        text = text.replace(closing, "", 1)
+        kept += [text] if text.strip() or not closing else []
+        opening = re.search(r"""(?<!<)<<-? ?(["']?)([A-Za-z_]\w*)\1(\s*$)?""", text)
+        # Else it is only text, or a shift. One that is never closed runs to the end, as in a line that was cut.
+        is_heredoc = opening and (opening[2] in closings or (opening[1] and opening[3] is not None))
+        is_script = opening and _is_a_shell("".join(text[: opening.start()].split()[-1:]))
+        closing = opening[2] if opening and is_heredoc and not is_script else ""
     return "\n".join(kept)
 
 

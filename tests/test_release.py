@@ -55,7 +55,7 @@ FINDERS = {
 
 
 def essence(line):
-    """A vendored pack and a plugin bring their hook lines with them. Their events stay, and an old line still answers."""
+    """A vendored pack and a plugin bring their hook lines along. Their events stay, and an old line still answers."""
     return " ".join(line.split()[:5]) if line.startswith(("hook vendored", "hook plugin")) else line
 
 

@@ -305,6 +305,7 @@ def test_a_value_beside_a_telling_name_or_fed_to_a_login_is_masked(place):
         "PATH=/opt/a1b2c3d4e5",
         "echo $TOKEN | docker login --password-stdin", "echo hello | grep token", "Das Passwort: vergessen",
         "paste the <private key> here", "pattern: a1b2c3d4e5f6", "token_type: bearer", "PASS src/auth2factor.test.ts",
+        "--- PASS: TestFetchV2ClosesBodyOnInterruption", "refs/heads/fix-token\n22f35dac11ec5ef02986d4fdce2e6041",
     ],
 )  # fmt: skip
 def test_what_only_stands_near_such_a_name_is_kept(text):
