@@ -792,6 +792,8 @@ def take_news(project: Project, index: Index) -> str:
 def _news_of(verb: str, lessons: Sequence[Lesson]) -> str:
     first = Hit.of(max(lessons, key=strength))
     command = f"{_NEXT_STEP[verb]} {short_id(first.id)}" if len(lessons) == 1 or verb != "learned" else "review"
+    if command == "review" and not os.path.isdir(os.path.join(PACK, "skills", HISTORY_SKILL)):
+        command = "list"
     return _notice_of(verb, first, len(lessons), command)
 
 
@@ -1383,7 +1385,7 @@ def _where_work_stopped(context: Context) -> Iterator[Hit]:
         return
     prompts = [entry for entry in entries if entry.role in ("person", "relayed")] or entries
     files = clip(", ".join(edited), 160)
-    text = f"The last session here edited {files}. Its agent said, unverified: {_closing(answers[-1].text)}"
+    text = f"The last session on this branch edited {files}. Its agent said, unverified: {_closing(answers[-1].text)}"
     hit = Hit(f"progress:{prompts[-1].key}", "progress", title, text, entries[-1].at, last.key, journal.path)
     if not context.is_retired(hit.but(turns=[Turn(entry.role, entry.key, "") for entry in entries])):
         yield hit
@@ -2585,8 +2587,10 @@ def headline(lesson: Lesson, size: int) -> str:
     text = neutral(lesson.gist[: 4 * size])
     if len(text) <= size or lesson.origin != "rule" or not (lesson.errors and lesson.commands):
         return clip(text, size)
-    opening = f"`{lesson.commands[0]}` fails: "
-    clauses = neutral(lesson.errors[0]).replace('"', "").split(": ")  # a cut would leave half a pair
+    command = next((command for command in lesson.commands if command in text), lesson.commands[0])
+    error = next((error for error in lesson.errors if error[:30] in lesson.body), lesson.errors[0])  # that it quotes
+    opening = f"`{command}` fails: "
+    clauses = neutral(error).replace('"', "").split(": ")  # a cut would leave half a pair
     while len(opening + ": ".join(clauses)) > size and len(clauses) > 1:
         del clauses[0]
     return clip(opening + ": ".join(clauses), size)
@@ -2738,6 +2742,10 @@ _SPELLINGS = {
     "npm": "g=global f=force w=workspace | workspace prefix tag registry",
     "terraform": "| var var-file target",
 }
+_SUBCOMMANDS = {
+    "npm i": "install", "npm add": "install", "npm rm": "uninstall", "npm remove": "uninstall", "npm un": "uninstall",
+    "pnpm i": "install", "pnpm rm": "remove", "bun i": "install", "bun rm": "remove", "helm delete": "uninstall",
+}  # fmt: skip
 _IN_ANY_ORDER = ("rm", "chmod", "chown", "make", "git add", "git push", "git rm")  # their arguments name no subcommand
 _STARTERS = frozenset(  # run the command that follows them, as WRAPPERS do
     """bash bunx caffeinate doas ionice npx rtk rtk:proxy setsid sh stdbuf uvx watch zsh bundle:exec direnv:exec
@@ -2849,6 +2857,7 @@ def _invocation(words: Sequence[str], variables: frozenset[str]) -> Invocation:
         elif "=" in word and command == "make":
             variables |= {word}
         else:
+            word = word if arguments else _SUBCOMMANDS.get(f"{command} {word}", word)
             if not arguments and f"{command} {word}" in _SPELLINGS:
                 command = f"{command} {word}"
             arguments.append((word, unsure and f"{unsure}={word}"))
@@ -3398,7 +3407,7 @@ class Reader:
             output = without_frames(output)
         if role == "result" or (not status and (role != "command" or not hidden_error_lines(text, output))):
             return Entry(role, text, key=key, exit=status)
-        output = scrub(without_colour(output))
+        output = scrub(without_colour(output)).replace("\0", "")
         if status:
             last_line = output[-2000:].strip().rpartition("\n")[2].strip()[:300]
             lines = error_lines(output) or [last_line]
@@ -5089,8 +5098,8 @@ def same_wall(one: Lesson, other: Lesson) -> bool:
 def kinship(wall: Lesson) -> str:
     """What walls that are one in all but their words have in common. Empty where the words matter.
 
-    A sandbox's limit is known by the limit and the program, an error that steps have cured by those and the command,
-    and an error with no cure by its family.
+    A sandbox's limit is known by the limit, what it forbids and the program, an error that steps have cured by those
+    and the command, and an error with no cure by its family.
     """
     if not (wall.errors and wall.commands and wall.forms):
         return ""
@@ -5098,7 +5107,8 @@ def kinship(wall: Lesson) -> str:
         if re.search(f"(?i){pattern}", wall.errors[0]):
             return kind  # whichever program met it
     if limit := re.search(LIMIT, wall.errors[0]):
-        return f"{wall.commands[0].split()[0]} {limit[0].lower()}"
+        what = "socket" if re.search(r"(?i)\b(?:bind|listen|dial|connect|socket)\b", wall.errors[0]) else "file"
+        return f"{wall.commands[0].split()[0]} {what} {limit[0].lower()}"
     if len(wall.fix) > 1:
         return checksum("\n".join(wall.fix))
     return "" if wall.fix or is_environment_error(wall.errors[0]) else _error_family(wall.errors[0], wall.commands[0])
@@ -12711,7 +12721,7 @@ class VendoredSetup(Setup):
 
     def _own_files(self) -> dict[str, bytes]:
         pythons = "${WINDIR:+py python} python3 python"  # on Windows, `python3` may only open the Store
-        launcher = _LAUNCHER.format(places='pack=$(dirname "$0")/..', pythons=pythons, boot=BOOT, short_cut=SHORT_CUT)
+        launcher = _LAUNCHER.format(places="pack=${0%/*}/..", pythons=pythons, boot=BOOT, short_cut=SHORT_CUT)
         # The repository's own rules must neither leave out bin/ nor change a line end, which would fail the sums.
         for_git = {".gitignore": b"!*\n__pycache__/\n", ".gitattributes": b"* -text\n"}
         short_cut = {} if self.lean_skills else {f"{SHORT_CUT}.py": short_cut_source()}
@@ -13983,10 +13993,10 @@ def _typed_lesson(args: argparse.Namespace, store: Store) -> Lesson:
     project = store.project
     text = read_text("-", MAX_LESSON_FILE_BYTES) if args.text == "-" else args.text
     files = [project.relative(os.path.abspath(path)) if os.path.lexists(path) else path for path in args.file or ()]
-    opening = text.partition("\n")[0].partition(". ")[0]
+    openings = (re.split(end, text[:1000])[0] for end in (r"\n|\. ", r"\n|[.:;] "))  # a reason may follow the rule
     fields = {
         "body": text, "title": args.title if text.strip() else "", "scope": args.scope, "files": files,
-        "kind": args.kind or ("preference" if is_stated_as_a_rule(opening) else "fact"),
+        "kind": args.kind or ("preference" if any(map(is_stated_as_a_rule, openings)) else "fact"),
         "commands": args.command, "errors": args.error, "tags": args.tag, "hosts": args.host, "expires": args.expires,
         "supersedes": [_replaceable(_seen_here(store, known)).id for known in args.supersedes or ()],
         "origin": "remember",
@@ -14777,7 +14787,9 @@ class FirstMinute:
         if not tally.sessions:
             return joined(" ", "There were no new past sessions to learn from.", unread)
         projects = {bookmark.project for bookmark in self.reading.bookmarks if bookmark.journal}
-        return joined(" ", f"Read {plural(tally.sessions, 'session')} in {plural(len(projects), 'project')}.", unread)
+        subagents = sum(bool(bookmark.session.agent and bookmark.journal) for bookmark in self.reading.bookmarks)
+        read = joined(" and ", plural(tally.sessions, "session"), plural(subagents, "subagent") if subagents else "")
+        return joined(" ", f"Read {read} in {plural(len(projects), 'project')}.", unread)
 
     def _most_repeated(self) -> tuple[list[Lesson], list[Lesson]]:
         """Leave to skip a safeguard is no habit to hold up. With no repeats, the latest rules stand in."""
@@ -15075,7 +15087,7 @@ def _config(args: argparse.Namespace) -> Report:
 
 @command("off")
 def _off(args: argparse.Namespace) -> Report:
-    """Switch this project off: no journal, no model calls and no recall. What was learned stays."""
+    """Switch this project off, with all below it: no journal, model calls or recall. Lessons and guards stay."""
     project = register(find_project(), enabled=False)
     text = f"Memory is off for {project.name}. `on` switches it back on."
     return Report({"project": project.key, "enabled": False}, text)
@@ -15265,6 +15277,8 @@ def _front_page(args: argparse.Namespace) -> Report:
     if data["to_review"]:
         lines.append(f"To review: {plural(data['to_review'], 'new lesson')}, candidates included.")
     lines += ["", *(f"  memory {name:<15}{about}" for name, about in _EVERYDAY.items())]
+    if not os.path.isdir(os.path.join(PACK, "skills", HISTORY_SKILL)):
+        lines.append("This pack lacks the history skill, which has `sessions`, `repeats` and `review`.")
     return Report(data, "\n".join([*lines, "", "`memory --help` lists every command, by task."]))
 
 
@@ -16041,7 +16055,12 @@ _SECRET_SHAPES = (
 )  # fmt: skip
 _LOOSE_SHAPES = (  # tried last, since they take less of a value than its exact name does
     (_NAME_HINTS, _TELLING_NAME + r"""\\?["']?[ \t]{0,9}[:=][ \t]{0,9}\\?["'`]?""" + _RANDOM % 8),
-    (_NAME_HINTS, _TELLING_NAME + r"""(?:(?: \w{1,20}){0,4}:\s{1,9}| )(?:```\w{0,9}\n|["'`])?""" + _RANDOM % 20),
+    (_NAME_HINTS, _TELLING_NAME + r"""(?:(?: \w{1,20}){0,4}:\s{1,9}| )(?:```\w{0,9}\n|["'`])?""" + _RANDOM % 14),
+    (("pw", "pass:", "pass=", "pass ", " key"),
+     r"""(?:(?i:\b(?:pw|(?:the|my|our|this) key(?: is)?))|\bpass)[:= ] ?["'`]?""" + _RANDOM % 10),
+    (("login", "log in"), r"""(?i:\blog ?in)(?: with| as)?(?: [\w.@-]{1,40} ?/)? ["'`]?""" + _RANDOM % 10),
+    ((" -u", "--user"),
+     r""" (?:-[uU]|--user(?:name)?)[ =]?[^\s|;&]{1,99} (?:[^\n|;&]{0,200}? )?-[pP] ?["']?""" + _RANDOM % 8),
 )  # fmt: skip
 _PRIVATE_TAG = r"(?i)(< {0,3}/? {0,3}private(?:\s[^<>]{0,400})?>)"
 _UNCLOSED_TAG = r"(?i)(< {0,3}private(?:\s{1,9}|\s[^<>=]{1,40}=[^<>]{0,400})?>)"  # and so no `<private key>`

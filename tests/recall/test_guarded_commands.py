@@ -50,6 +50,7 @@ CASES = {
         ["scripts/staging/release.sh", "cat scripts/prod/release.sh"],
     ),
     "pip install": (["python3 -m pip install a", "sudo -n pip --quiet install a"], ["pip show install"]),
+    "npm install": (["npm i -D a"], ["npm run i"]),
     "npm": (["CI=1 npm test"], ["command -v npm", "which npm", "pnpm i"]),
     "sudo": (["if true; then sudo make; fi", "X=1 sudo ls"], ["echo sudo"]),
     "sudo rm": (["sudo -u root rm a"], ["rm a", "cat > a <<'EOF'\nsudo rm b\nEOF"]),

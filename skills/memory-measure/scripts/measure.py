@@ -46,10 +46,12 @@ def start_of(when: str | None, now: str) -> str:
 
 
 def project_key(args: argparse.Namespace, projects: Sequence[memory.Project]) -> str:
-    """Empty for all projects."""
+    """Empty for all projects, which is the default outside any."""
     wanted: str | None = args.project
     if wanted is None:
-        return "" if args.all_projects else memory.find_project().key
+        here = memory.find_project()
+        is_in_a_project = here.git_dir or any(project.key == here.key for project in projects)
+        return here.key if is_in_a_project and not args.all_projects else ""
     if args.all_projects:
         raise memory.Refusal("give --project or --all-projects, not both")
     keys = {project.key for project in projects if wanted.lower() in (project.key, project.name.lower())}
