@@ -2710,6 +2710,7 @@ def change_guards(store: Store, lifted: Sequence[Guard] = (), added: Sequence[Gu
         guards = [*(guard for guard in before if guard not in lifted), *added]
         if guards != before:
             store.keep_original(home("guards.json"))
+            store.keep_original(last_good("guards.json"))
             write_choices("guards.json", {"guards": [guard.fields() for guard in guards]})
 
 
@@ -9031,7 +9032,7 @@ export default { id: "memory-py", server, setup }
             elif line["type"] == "step_finish":
                 reply.tokens += line["part"]["tokens"].get("total", 0)
             elif line["type"] == "error":
-                reply.error = " ".join(texts_in(line["error"])[:2])
+                reply.error = line["error"].get("data", line["error"]).get("message") or json.dumps(line["error"])
         return reply
 
 
@@ -11125,8 +11126,6 @@ class LastChange(Record):
                     raise Refusal(f"{reversal.path} has changed since `{self.what}`, so that cannot be undone")
             for reversal in sorted(self.reversals, key=lambda reversal: reversal.before is None):
                 reversal.apply()
-                if reversal.path == home("guards.json"):
-                    write_json(last_good("guards.json"), read_json(reversal.path) or {"guards": []})
             remove_file(self.path)
 
 
@@ -12448,6 +12447,10 @@ class Setup:
         self.kept: list[str] = []  # what is the person's, and why it was left
         self.faults: list[str] = []
 
+    @cached_property
+    def _pack_files(self) -> dict[str, bytes]:
+        return pack_files()
+
     # What differs in a repository
 
     def places(self, host: Host) -> Places:
@@ -12511,7 +12514,7 @@ class Setup:
             self._plan_files(self._own_files(), ())
         else:
             self._plan_files({**lean_part(checked_pack(), self.lean_skills), **self._own_files()}, self._present())
-        skills = skills_in(lean_part(pack_files(), self.lean_skills))
+        skills = skills_in(lean_part(self._pack_files, self.lean_skills))
         for name, host in HOSTS.items():
             wired = self.hosts.pop(name, [])
             here = self.places(host)
@@ -12599,7 +12602,7 @@ class Setup:
     def _plan_copy(self, folder: str, is_wanted: bool) -> None:
         """A skill's Markdown is all that a host reads: its scripts are run through the launcher."""
         prefix = f"skills/{os.path.basename(folder)}/"
-        files = {name[len(prefix) :]: data for name, data in pack_files().items() if name.startswith(prefix)}
+        files = {name[len(prefix) :]: data for name, data in self._pack_files.items() if name.startswith(prefix)}
         files = {name: data for name, data in files.items() if name.endswith(".md") and is_wanted}
         listed = read_optional(os.path.join(folder, _COPY_MARK)).split("\n")
         files.update({_COPY_MARK: as_bytes("\n".join(files))} if is_wanted else {})
@@ -12695,7 +12698,7 @@ class VendoredSetup(Setup):
 
     def keep_lean(self, skills: Sequence[str]) -> None:
         """Vendor only the loop, the skills that a lean pack has by now, and these."""
-        offered = skills_in(pack_files())
+        offered = skills_in(self._pack_files)
         folders = [f"memory-{name.lower().removeprefix('memory-')}" for name in skills]
         if missing := [name for name, folder in zip(skills, folders) if folder not in offered]:
             has = ", ".join(folder.removeprefix("memory-") for folder in offered if folder != "memory")
@@ -15452,8 +15455,8 @@ def is_emptied(name: str) -> bool:
 
 
 def write_choices(name: str, value: Json) -> None:
+    write_json(last_good(name), value)  # first, so that a command which was killed has both to write again
     write_json(os.path.realpath(home(name)), value)
-    write_json(last_good(name), value)
 
 
 def choices_warning() -> str:

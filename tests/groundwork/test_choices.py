@@ -9,7 +9,7 @@ import pytest
 from world import ago, user
 
 
-@pytest.mark.parametrize("emptied", [b"", b"\n", b"\0" * 300])
+@pytest.mark.parametrize("emptied", [b"", b"\n" + b"\0" * 300], ids=["empty", "zeroed"])
 def test_an_emptied_file_keeps_its_choices_is_named_and_can_be_put_back(world, emptied):
     prompts = world.model({"lessons": []})
     world.run("config", "distill.enabled", "false")

@@ -404,7 +404,8 @@ print({json.dumps({"response": json.dumps(NOTHING)})!r})"""
 )
 def test_each_recorded_answer_of_a_host_is_understood(world, monkeypatch, sample):
     host, succeeds, text = sample.parts[-3], sample.stem == "success", sample.read_text(encoding="utf-8")
-    text = text.replace('"OK."', json.dumps('{"lessons": ["Use make test."]}')) if succeeds else text
+    for recorded in ("OK.", '{"a":"b"}') if succeeds else ():
+        text = text.replace(json.dumps(recorded), json.dumps('{"lessons": ["Use make test."]}'))
     stream = "stderr" if "stderr" in sample.name else "stdout"
     stand_in(
         world,
@@ -414,7 +415,7 @@ def test_each_recorded_answer_of_a_host_is_understood(world, monkeypatch, sample
     monkeypatch.setattr(memory.os, "environ", {**world.env, "MEMORY_DISTILL_HOST": host})
     if succeeds:
         assert memory.ask_model("test", "", "", memory.DISTILL_SCHEMA) == {"lessons": ["Use make test."]}
-        assert memory.spent_today()["tokens"] == {"claude": 195, "codex": 145, "gemini": 145}[host]
+        assert memory.spent_today()["tokens"] == (195 if host == "claude" else 145)
     else:
         with pytest.raises(memory.Failure) as failure:
             memory.ask_model("test", "", "", memory.DISTILL_SCHEMA)

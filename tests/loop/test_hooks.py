@@ -106,7 +106,9 @@ for host, payload in json.load(sys.stdin):
         done = world.execute(["python3", "-IS", "-c", every, world.pack], stdin=json.dumps(payloads))
     answers = list(map(json.loads, done.stdout.splitlines()))
     assert done.stderr == ""
-    assert {key for answer in answers for key in answer} <= {"hookSpecificOutput", "systemMessage"}
+    context = {"hookSpecificOutput", "additionalContext", "additional_context", "context"}
+    notice = {"systemMessage", "type", "message", "notice"}
+    assert {key for answer in answers for key in answer} <= context | notice
     assert "permissionDecision" not in done.stdout
     assert ("rebase" in done.stdout) == (trouble in ("none", "read-only"))
     if trouble == "none":

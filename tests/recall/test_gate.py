@@ -1,6 +1,7 @@
 """The prompt hook speaks when a lesson clearly applies, and otherwise not. The cases are model-labelled."""
 
 import json
+import shutil
 import random
 
 import pytest
@@ -58,6 +59,7 @@ def test_the_gate_holds_in_a_small_store_and_a_large_one(world, others):
 
 def test_recall_prints_what_the_hook_injects_and_records_nothing(world):
     world.run("remember", LESSONS["vpn"])
+    shutil.rmtree(world.store / "ledger")
     printed = [world.run("recall", *prompt).stdout.rstrip("\n") for prompt in (["deploy to staging"], [])]
     assert not (world.store / "ledger").exists()
     assert LESSONS["vpn"] in printed[0]

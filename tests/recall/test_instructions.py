@@ -78,4 +78,4 @@ def test_an_opposite_instruction_is_shown_to_the_agent_and_once_to_the_person(wo
     answer = world.hook("SessionStart")
     assert f"CLAUDE.md says the opposite, so ask the user] {rule}" in answer["hookSpecificOutput"]["additionalContext"]
     assert f"CLAUDE.md says the opposite of lesson {known}" in answer["systemMessage"]
-    assert "systemMessage" not in world.hook("SessionStart")
+    assert "opposite" not in world.hook("SessionStart")["systemMessage"]

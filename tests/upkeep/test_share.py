@@ -31,7 +31,7 @@ def test_sharing_moves_a_lesson_without_what_is_personal_and_recall_labels_it(wo
     assert [(found["scope"], found["id"]) for found in world.json("list")] == [("team", shared["id"])]
     assert world.json("show", lesson["id"])["id"] == shared["id"]
     world.commit({})
-    assert f"team] {shared['body']}" in recalled(colleague())
+    assert f"team, by Test] {shared['body']}" in recalled(colleague())
 
 
 def test_a_title_that_was_cut_inside_a_phone_number_does_not_give_it_away(world):

@@ -138,5 +138,5 @@ print(json.dumps(table, default=str))
         text, options = table[name]
         takes_text = [x for x in options if "action" not in x["details"] and x["name"] not in ("--project", "-n")]
         named = {x["name"] + "?" * (x["details"].get("nargs") in ("?", "*")): x["help"] for x in takes_text}
-        assert tool["help"] == text
+        assert tool["help"].split() == text.split()  # Python 3.13 strips a docstring's indentation
         assert list(tool["options"].items()) == ([] if name == "repeats" else list(named.items()))
