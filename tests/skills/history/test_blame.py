@@ -90,3 +90,9 @@ def test_a_path_that_is_unknown_ambiguous_or_elsewhere_gets_one_line(shop):
 def test_a_git_that_fails_is_not_taken_for_a_file_without_commits(shop):
     (shop.repo / ".git/index").write_text("damaged")
     assert "git" in shop.run("blame", "src/cart.py", status=1).stderr
+
+
+def test_talk_that_only_points_at_the_file_is_no_reason(shop):
+    answer = "The log is printed by cart.py on each run. We decided to use port 81 instead of 80, because 80 is taken."
+    shop.learn(user("Why does cart.py log the wrong port?"), agent(answer), session="cafe0003")
+    assert [row["session"] for row in shop.json("blame", "src/cart.py")["decisions"]] == [None]

@@ -67,3 +67,17 @@ def test_a_partial_or_missing_answer_says_so_and_other_projects_stay_out(world):
     assert "matches 'browser'" in world.run("how", "browser", "tests").stdout
     assert world.run("how", "deploy").stdout.startswith("None of")
     assert commands(world, "deploy", "--project", "blog") == ["make deploy"]
+
+
+def test_a_start_in_the_background_is_no_success(world):
+    ran(world, shell("make e2e"), shell("make e2e", "1 failed", status=1), shell("make serve 2>&1 &\nsleep 5"))
+    ran(world, shell("make test", "1 failed", status=1), shell("make test"), days=2)
+    assert commands(world) == ["make test"]
+
+
+def test_a_command_whose_folder_is_unknown_or_foreign_is_left_out(world):
+    lines = ["cd /opt/other && make other", "make first", "cd web", "make lost", "git push"]
+    lines += [f"cd {world.repo}/web && cd ui && make ui", f"cd {world.repo}", "make last"]
+    ran(world, *map(shell, lines))
+    found = {row["command"]: row["folder"] for row in world.json("how", "-n", "9")}
+    assert found == {"make first": "", "git push": "", "make ui": "web/ui", "make last": ""}

@@ -140,3 +140,16 @@ print(json.dumps(table, default=str))
         named = {x["name"] + "?" * (x["details"].get("nargs") in ("?", "*")): x["help"] for x in takes_text}
         assert tool["help"] == text
         assert list(tool["options"].items()) == ([] if name == "repeats" else list(named.items()))
+
+
+def test_a_day_says_that_a_session_began_before_it_and_quotes_no_stale_ending(world):
+    session = {"session": "cafe0009"}
+    eve = world.transcript(user("Round invoice totals to cents"), start="2026-03-13T12:00:00Z", **session).read_text()
+    turns = user("Leave the tax table alone"), agent("Waiting for the reviewers."), edit("src/cart.py")
+    path = world.transcript(*turns, start="2026-03-14T12:00:00Z", **session)
+    path.write_text(eve + path.read_text())
+    world.run("distill", "--all", "--no-model")
+    out = world.run("sessions", "--day", "last", env={"TZ": "UTC"}).stdout
+    assert "began   the day before, 2026-03-13 at 12:00, with: Round invoice totals to cents" in out
+    assert "Leave the tax table alone" in out and "Waiting" not in out
+    assert "began" not in world.run("sessions", "--day", "2026-03-13", env={"TZ": "UTC"}).stdout

@@ -25,6 +25,7 @@ LINE_BYTES = 100
 REASON_BYTES = 280
 MIN_REASON_WORDS = 8  # a shorter body is a reference or a signature
 NOT_PROSE = r"(?m)^(?:[A-Z]\w*(?:-\w+)+: |#[ \t]).*"  # trailers, headings and what git has added
+GIVES_REASON = r"(?i)\b(?:because|so that|instead of|rather than|in favou?r of|decided|chose|on purpose|deliberately)\b"
 CANDIDATES = 12  # decisions that are looked at; quoting each is what costs most time
 
 
@@ -87,12 +88,18 @@ def _decisions(store: memory.Store, names: Sequence[str], commits: Sequence[file
     """What sessions settled in so many words about the file, then the reasons that its latest commits give."""
     mention = "|".join(rf"(?<![\w.-]){re.escape(os.path.basename(name))}(?![\w-])" for name in names)
     hits = memory.search_decisions(store, " ".join(map(os.path.basename, names)), CANDIDATES)
-    said = [hit for hit in hits if hit.type == "journal" and re.search(mention, hit.text)][: (most + 1) // 2]
+    said = [hit for hit in hits if hit.type == "journal" and _explains(hit.text, mention)][: (most + 1) // 2]
     rows = [{"at": hit.date, "session": hit.ref, "commit": None, "text": hit.text} for hit in said]
     for commit in commits:
         if len(rows) < most and (reason := _reason(commit)):
             rows.append({"at": commit.at, "session": None, "commit": commit.sha, "text": reason})
     return sorted(rows, key=lambda row: str(row["at"]), reverse=True)
+
+
+def _explains(text: str, mention: str) -> bool:
+    """Whether one statement both names the file and gives a choice or a reason. Most talk only points at a file."""
+    statements = (one for one in re.split(r"(?<=[.!?])\s+|\n", text) if not one.endswith("?"))
+    return any(re.search(mention, one) and re.search(GIVES_REASON, one) for one in statements)
 
 
 def _subject(commit: files.Commit) -> str:

@@ -43,7 +43,7 @@ class Summary:
 
 def sessions_of(project: memory.Project) -> list[Summary]:
     """A project's sessions, the one that ended last first."""
-    journals = filter(None, of_each_journal(project, "sessions-4", _summarise).values())
+    journals = filter(None, of_each_journal(project, "sessions-5", _summarise).values())
     by_session: dict[str, list[dict[str, Any]]] = {}
     for journal in sorted(journals, key=lambda journal: (journal["is_subagent"], journal["started"])):
         is_stray = journal["is_subagent"] and journal["id"] not in by_session
@@ -69,6 +69,16 @@ def short_ids(summaries: Iterable[Summary]) -> dict[str, str]:
     return short
 
 
+def last_words(entries: Sequence[memory.Entry]) -> str:
+    """The agent's last answer, unless the work went on after it: then it does not say how things ended."""
+    for entry in reversed(entries):
+        if entry.role == "agent":
+            return entry.text
+        if entry.role == "edit" or (entry.role == "command" and not memory.is_exploring(entry.text)):
+            break
+    return ""
+
+
 def _ids_on_file() -> set[str]:
     """`show` and `resume` look in every project, so a prefix must be unique among them all."""
     folders = (project.folder("journal") for project in memory.all_projects())
@@ -89,7 +99,6 @@ def _summarise(path: str) -> dict[str, Any] | None:
     if not entries:
         return None
     header = memory.journal_header(path)
-    answers = [entry.text for entry in entries if entry.role == "agent"]
     edits = (entry.text for entry in entries if entry.role == "edit")
     return {
         "id": str(header.get("session") or os.path.basename(path).removesuffix(".md")),
@@ -101,5 +110,5 @@ def _summarise(path: str) -> dict[str, Any] | None:
         "title": title_of(entries),
         "prompts": len({entry.key for entry in entries if entry.role in ("person", "relayed")}),
         "files": list(memory.unique(name for edit in edits for name in edit.splitlines())),
-        "closing": memory.clip(memory.one_line(answers[-1]), CLOSING_BYTES) if answers else "",
+        "closing": memory.clip(memory.one_line(last_words(entries)), CLOSING_BYTES),
     }

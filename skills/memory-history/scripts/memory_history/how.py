@@ -5,7 +5,7 @@ from __future__ import annotations
 import memory
 from memory_history.cache import of_each_journal
 from memory_history.catalogue import sessions_of
-from memory_history.recipes import family_of, recipes_in, terms_of
+from memory_history.recipes import Shell, family_of, terms_of
 from memory_history.scope import PROJECT, project_of
 from memory_history.table import verbs
 
@@ -41,6 +41,7 @@ class Use:
         self.doing = doing.split()  # the terms of its name and options
         self.terms = {*self.doing, *done_to.split()}
         self.sessions: set[str] = set()
+        self.proven: dict[str, str] = {}  # when, in each of those in which its own exit status said so
         self.runs = 0  # that worked
         self.worked = ""
         self.failed = ""
@@ -76,40 +77,59 @@ def uses_of(project: memory.Project) -> list[Use]:
     """Every command that has worked at least once."""
     session_of = {path: summary.id for summary in sessions_of(project) for path in summary.paths}
     root = f"{project.root}/"
+    roots: list[str] = []  # asked of git only when a journal has to be read
+
+    def read(path: str) -> list[list[Any]]:
+        roots[:] = roots or _checkouts(project)
+        return _read(path, roots)
+
     uses: dict[tuple[str, str], Use] = {}
-    for path, rows in of_each_journal(project, "commands-3", _read).items():
-        for command, folder, about, runs, worked, failed, error in rows:
-            key = (command.replace(root, ""), _below(root, folder))
+    for path, rows in of_each_journal(project, "commands-5", read).items():
+        for command, folder, about, runs, worked, proven, failed, error in rows:
+            key = (command.replace(root, ""), folder)
             use = uses.get(key) or uses.setdefault(key, Use(*key, *about))
             use.runs += runs
             use.worked = max(use.worked, worked)
             use.failed, use.error = max((use.failed, use.error), (failed, error))
             if runs:
                 use.sessions.add(session_of.get(path, path))
+            if proven:
+                use.proven[session_of.get(path, path)] = proven
     return [use for use in uses.values() if use.runs]
 
 
-def _below(root: str, folder: str) -> str:
-    """Where a `cd` leads, if that is below the project's root."""
-    place = f"{folder}/".removeprefix(root).rstrip("/")
-    return "" if place.startswith(("/", "~", "$", "-", "..")) or place == "." else place
+def _checkouts(project: memory.Project) -> list[str]:
+    """The project's root, and then those of its worktrees."""
+    lines = memory.git(project.root, "worktree", "list", "--porcelain").splitlines()
+    return [project.root, *(line.removeprefix("worktree ") for line in lines if line.startswith("worktree "))]
 
 
-def _read(path: str) -> list[list[Any]]:
+def _read(path: str, roots: Sequence[str]) -> list[list[Any]]:
+    """A session that ends with a command failing does not vouch for it: a start in the background exits 0 too."""
+    header = memory.journal_header(path)
+    shell = Shell(roots, keeps_folder=header.get("host") == "claude" and "agent" not in header)
     uses: dict[tuple[str, str], Use] = {}
+    failing = set()
     for entry in memory.read_session(path):
-        if entry.role != "command" or memory.is_exploring(entry.text):
+        if entry.role != "command" or (memory.is_exploring(entry.text) and "cd " not in entry.text):
             continue
-        for command, folder, has_worked in recipes_in(entry):
+        for command, folder, has_worked, has_status in shell.recipes_in(entry):
             use = uses.setdefault((command, folder), Use(command, folder))
             if has_worked:
+                failing.discard(use)
                 use.runs += 1
                 use.worked = entry.at
+                if has_status:
+                    use.proven[path] = entry.at
             else:
+                failing.add(use)
                 use.failed = entry.at
                 use.error = memory.clip(entry.error.partition("\n")[0].strip() or f"exit {entry.exit}", ERROR_BYTES)
-    about = {key: [family_of(key[0]), *terms_of(*key)] for key in uses}
-    return [[*key, about[key], use.runs, use.worked, use.failed, use.error] for key, use in uses.items()]
+    rows = []
+    for key, use in uses.items():
+        success = [0, "", ""] if use in failing else [use.runs, use.worked, use.proven.get(path, "")]
+        rows.append([*key, [family_of(key[0]), *terms_of(*key)], *success, use.failed, use.error])
+    return rows
 
 
 def _wanted(query: str) -> dict[str, set[str]]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import posixpath
 import re
 
 import memory
@@ -17,27 +19,62 @@ CHORES = frozenset(
     """case chmod cp do done elif else esac export fi for if kill ln mkdir mktemp mv open perl pkill read rm rmdir sed
     set then touch until wait while xargs""".split()
 )  # the shell's own words, and one-off handling of files and processes
+ANYWHERE = ("git", "gh", "glab")  # these do the same in every folder of a repository
 ELIDED = '"…"'
 MAX_QUOTED_WORDS = 3  # more is a message, which belongs to one occasion
 MAX_RECIPE_CHARS = 200
 MAX_FAMILY_WORDS = 3
 
 
-def recipes_in(entry: memory.Entry) -> Iterator[tuple[str, str, bool]]:
-    """Each command of an entry, the folder that it ran in, and whether it worked. Left out where that is not known."""
-    steps = list(_steps(entry.text))
-    working = [words for words in steps if not memory.is_exploring(" ".join(words))]
-    has_failed = bool(entry.exit or entry.error)
-    if has_failed and len(working) != 1:
-        return
-    if has_failed and not entry.error and (working[0] is not steps[-1] or "|" in working[0]):
-        return  # the status is that of the line's last command, such as a grep that found nothing
-    folder = ""
-    for words in steps:
-        if words[0] == "cd":
-            folder = words[-1].strip("\"'")
-        elif words in working and (recipe := _recipe(words)):
-            yield recipe, folder, not has_failed
+class Shell:
+    """Follows one session's `cd`s. Folders are named from the project's root, and None is elsewhere or unknown."""
+
+    def __init__(self, roots: Sequence[str], keeps_folder: bool) -> None:
+        self.roots = roots
+        self.keeps_folder = keeps_folder  # from one line to the next, though a setting or a restart may undo that
+        self.left_in: str | None = ""
+
+    def recipes_in(self, entry: memory.Entry) -> Iterator[tuple[str, str, bool, bool]]:
+        """Each command of an entry, its folder, whether it worked, and whether its own exit status says so.
+
+        A command is left out where its folder or its outcome is not known.
+        """
+        steps = list(_steps(entry.text))
+        working = [words for words, _ in steps if not memory.is_exploring(" ".join(words))]
+        has_failed = bool(entry.exit or entry.error)
+        is_known = not has_failed or len(working) == 1
+        if is_known and has_failed and not entry.error:  # the status may be that of a grep that found nothing
+            is_known = working[0] is steps[-1][0] and "|" not in working[0]
+        folder, is_placed = self.left_in, self.left_in == ""
+        for place, (words, _) in enumerate(steps):
+            if words[0] in ("cd", "pushd", "(cd"):
+                target = words[1].strip("\"'") if words[1:] else "~"
+                folder = self._after_cd(folder, target)
+                is_placed = is_placed or target.startswith("/") or folder == ""
+                if self.keeps_folder and not entry.exit and words[0] != "(cd":
+                    self.left_in = "" if folder is None and self._is_foreign(target) else folder
+            elif is_known and words in working and "&" not in words and (recipe := _recipe(words)):
+                joints = [joint for _, joint in steps[max(place - 1, 0) : -1]]
+                has_status = "|" not in words and "||" not in joints and set(joints[bool(place) :]) <= {"&&"}
+                if folder is not None and (is_placed or words[0] in ANYWHERE):
+                    yield recipe, folder if is_placed else "", not has_failed, has_status
+
+    def _is_foreign(self, target: str) -> bool:
+        """From outside the project a host goes back to the root. A folder of a worktree that is gone is not outside."""
+        names = target.rstrip("/").split("/")
+        tails = (os.path.join(self.roots[0], *names[place:]) for place in range(1, len(names)))
+        return target.startswith(("/", "~")) and not any(map(os.path.isdir, tails))
+
+    def _after_cd(self, folder: str | None, target: str) -> str | None:
+        if target.startswith(("/", "~")):
+            root = max((root for root in self.roots if f"{target}/".startswith(f"{root}/")), key=len, default="")
+            if not root:
+                return None
+            folder, target = "", f".{target[len(root) :]}"
+        if folder is None or target.startswith("-") or "$" in target:
+            return None
+        place = posixpath.normpath(posixpath.join(folder, target))
+        return None if place.startswith("..") else "" if place == "." else place
 
 
 def family_of(recipe: str) -> str:
@@ -65,18 +102,18 @@ def _terms(words: Iterable[str]) -> str:
     return " ".join(memory.unique(memory.terms(" ".join(words))))
 
 
-def _steps(line: str) -> Iterator[list[str]]:
-    """The words of each pipeline, as they were quoted. What follows a cut in a long line cannot be read."""
+def _steps(line: str) -> Iterator[tuple[list[str], str]]:
+    """The words of each pipeline as they were quoted, and what joins it to the next. Nothing after a cut is read."""
     whole, cut, _ = re.sub(HEREDOC, r"<<\2", line).replace("\\\n", " ").partition("\n[…]\n")
     words: list[str] = []
     for token in re.findall(TOKEN, whole if cut else whole + "\n"):
         if token in ("&&", "||", ";", "\n"):
-            yield from [words] if words else ()
+            yield from [(words, token)] if words else ()
             words = []
         elif not token.startswith("#"):
             words.append(token)
-    if words and not cut:
-        yield words
+    if cut:
+        yield ["true"], ""  # it stands for the rest, whose status the line has
 
 
 def _recipe(pipeline: Sequence[str]) -> str:

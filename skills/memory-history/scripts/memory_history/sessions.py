@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import time
+from datetime import date, timedelta
 from itertools import groupby
 
 import memory
-from memory_history.catalogue import Summary, sessions_of, short_ids
+from memory_history.catalogue import Summary, last_words, sessions_of, short_ids
 from memory_history.scope import PROJECT, project_of
 from memory_history.table import verbs
 from memory_history.titles import has_subject, plain, request_in, shortened
@@ -82,11 +83,10 @@ def _on_day(summary: Summary, day: str) -> Day:
     """A session can last for weeks, so its title need not say what it did on one day."""
     own, *others = ([e for e in memory.read_session(path) if memory.local_day(e.at) == day] for path in summary.paths)
     edits = (entry.text for entries in (own, *others) for entry in entries if entry.role == "edit")
-    answers = [entry.text for entry in own if entry.role == "agent"]
     return {
         "asked": [memory.clip(shortened(line), LINE_BYTES) for line in memory.unique(map(request_in, own)) if line],
         "edited": list(memory.unique(name for edit in edits for name in edit.splitlines())),
-        "said": [memory.clip(plain(answer), 2 * LINE_BYTES) for answer in answers[-1:]],
+        "said": [memory.clip(plain(answer), 2 * LINE_BYTES) for answer in [last_words(own)] if answer],
     }
 
 
@@ -106,6 +106,8 @@ def _listing(shown: Sequence[Summary], names: dict[str, str], days: dict[str, Da
             project = f"[{names[summary.project]}] " if names else ""
             row = f"  {ids[summary.id]:<{width}}  {_hours(summary, day)}  {summary.host:<6}  {project}{summary.title}"
             yield row + (f"  ({memory.plural(len(summary.files), 'file')})" if summary.files and not days else "")
+            if days and memory.local_day(summary.started) < day:
+                yield f"      began   {_beginning(summary, day)}"
             yield from _details(days[summary.path]) if days else ()
         yield ""
 
@@ -117,6 +119,17 @@ def _hours(summary: Summary, day: str) -> str:
         for moment in (summary.started, summary.ended)
     )
     return "{:>5}-{:<5}".format(*clock)
+
+
+def _beginning(summary: Summary, day: str) -> str:
+    """When a session began that was already running at midnight, and what was asked of it until then."""
+    start = memory.seconds(summary.started)
+    began = time.strftime("%Y-%m-%d at %H:%M", time.localtime(start))
+    is_eve = date.fromisoformat(day) - date.fromtimestamp(start) == timedelta(days=1)
+    when = f"the day before, {began}" if is_eve else f"on {began}"
+    earlier = (request_in(entry) for entry in memory.read_session(summary.path) if memory.local_day(entry.at) < day)
+    request = next(filter(has_subject, earlier), summary.title)
+    return f"{when}, with: {memory.clip(request, 2 * LINE_BYTES)}"
 
 
 def _details(day: Day) -> Iterator[str]:
