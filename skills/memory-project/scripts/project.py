@@ -131,11 +131,13 @@ def _init(args: argparse.Namespace) -> Report:
         if changes:
             drafting.write(changes)
     rows = file_rows(pack, steps, changes)
+    warnings = init.missing_skill(pack)
     if not rows:
-        return Report([], "The pack is complete; nothing was changed.")
+        return Report([], "\n".join(["The pack is complete; nothing was changed.", *warnings]))
     closing = "Next, correct or delete the drafts, and ask your agent to fill in the rest."
     closing = closing if changes else "Next, ask your agent to fill the project pack."
-    return Report(rows, "\n".join([*map(file_line, rows), *remarks, DRY_CLOSING if args.dry_run else closing]))
+    lines = [*map(file_line, rows), *remarks, *warnings, DRY_CLOSING if args.dry_run else closing]
+    return Report(rows, "\n".join(lines))
 
 
 @verbs.add("refresh", DRY_RUN, YES)

@@ -118,7 +118,7 @@ def test_the_pack_tells_how_to_test_and_open_a_pull_request_and_names_the_trap(w
     worked.commit({}, "Somebody else's work")
     worked.run("project", "init", "--yes")
     tests = section(worked, "runbook", "Test")
-    assert "- `pnpm test` runs `vitest run` (draft: package.json; worked in 2 sessions, last on" in tests
+    assert "- `pnpm test` runs `vitest run` (draft: package.json; showed no error in 2 sessions," in tests
     assert "`pnpm vitest run PATH`" in tests and "pnpm run test" not in tests and "e2e" not in tests
     steps = [
         line.split("`")[1] for line in section(worked, "runbook", "Open a pull request").split("\n") if "`" in line
@@ -350,3 +350,47 @@ def test_the_coach_asks_each_drafted_thing_once(worked):
     first = [question["expected_answer_summary"] for question in bank if question["priority"] == 1]
     assert sum("command not found" in question["expected_answer_summary"] for question in bank) == 1
     assert "command not found" in str(first) and "gh pr create" in str(first) and "(draft" not in str(bank)
+
+
+def test_only_a_commands_own_status_shows_that_it_worked(shop):
+    for days in (2, 3):
+        lines = "pnpm test | tail -5", "pnpm run lint; echo done", "pnpm run build && echo done"
+        shop.learn(user(f"Check the export, round {days}"), *map(shell, lines), start=ago(days))
+    shop.run("project", "init", "--yes")
+    assert "showed no error in 2 sessions" in line_with(shop, "runbook.md", "`pnpm test`")
+    assert "showed no error in 2 sessions" in line_with(shop, "runbook.md", "`pnpm run lint`")
+    assert "worked in 2 sessions" in line_with(shop, "runbook.md", "`pnpm run build`")
+
+
+def test_a_clause_is_drafted_as_the_persons_whole_sentence(shop):
+    turns = user("Add a changeset"), agent("I made it a minor bump."), user("we are in beta, we only do patch")
+    shop.learn(*turns, agent("Changed."))
+    shop.run("project", "init", "--yes")
+    assert "- we are in beta, we only do patch (draft: lesson" in text(shop, "runbook.md")
+
+
+@pytest.mark.parametrize("then", ["nothing", "edit", "commit"])
+def test_the_handoff_quotes_last_words_only_while_they_are_the_state(shop, then):
+    more = [edit(shop.repo / "tax.ts")] * (then == "edit")
+    turns = user("Round the tax of each refund"), edit(shop.repo / "tax.ts"), agent("The reviewers have it."), *more
+    shop.learn(*turns, start=ago(40))
+    shop.commit({"tax.ts" if then == "commit" else "other.ts": "1"})
+    shop.run("project", "init", "--yes")
+    assert "Edited `tax.ts`" in text(shop, "handoff.md")
+    assert ("The reviewers have it" in text(shop, "handoff.md")) == (then == "nothing")
+
+
+def test_a_decision_states_the_choice_when_its_commit_opens_with_the_problem(shop):
+    shop.commit({}, f"{CHOICE}\n\nFrom now on:\n\n1. Jobs are rows of\n   one table.\n2. Workers poll it.\n\nThanks.")
+    shop.run("project", "init", "--yes")
+    assert "Switch the queue from Redis to Postgres." in section(shop, "ADR-1", "Decision")
+    assert "> 1. Jobs are rows of one table.\n> 2. Workers poll it.\n" in text(shop, "decisions/ADR-0001.md")
+
+
+def test_init_says_how_to_add_itself_to_a_lean_pack(shop):
+    advice = "install --project --skill project"
+    assert advice not in shop.run("project", "init", "--dry-run").stdout
+    shop.run("install", "--project", "--lean")
+    assert advice in shop.run("project", "init").stdout
+    shop.run(*advice.split())
+    assert advice not in shop.run("project", "init").stdout

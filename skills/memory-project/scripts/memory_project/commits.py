@@ -12,9 +12,12 @@ from memory_project.drafts import DECISIONS, Draft, Material, impersonal, openin
 COMMITS_READ = 1000
 MAX_DECISIONS = 5  # each is a file that somebody has to accept or delete
 REASON_BYTES = 900
+LIST_BYTES = 600
 MIN_REASON_WORDS = 20  # fewer only repeat the subject
 TITLE_BYTES = 110
 SAME_SUBJECT = 0.5  # the share of their terms at which two titles are about one choice
+MAX_TAIL = 40  # characters by which the end of a message's prose is recognised
+ITEM = r" *(?:[-*]|\d+[.)]) "
 LABEL = r"^\W*(?:[\w./-]+(?:\([^()]*\))?!?: )?"  # such as `feat(cli): `
 CHOOSING = r"(?i)(?:migrate|switch|move|standardi[sz]e|port)\b.* (?:to|on) |replace .* with |adopt "
 ALTERNATIVE = r"(?i)\b(?:instead of|rather than|in favou?r of|we (?:chose|decided)|trade-?off)\b"
@@ -46,6 +49,14 @@ class Commit(NamedTuple):
                 break
             kept.append(paragraph)
         return memory.one_line(" ".join(kept))
+
+    @property
+    def announced(self) -> list[str]:
+        """The first list, after the words that lead to it. A message that opens with the problem often goes on so."""
+        found = re.search(rf"(?m)^((?:\S.*\n)*?\S.*:)\n+((?:{ITEM}.*\n?(?: +\S.*\n?)*)+)", self.body)
+        if not found or not self.prose.endswith(memory.one_line(self.body[: found.start()])[-MAX_TAIL:]):
+            return []
+        return [memory.one_line(part) for part in (found[1], *re.split(rf"\n(?={ITEM})", found[2]))]
 
 
 def from_commits(root: str) -> Material:
@@ -94,6 +105,10 @@ def _draft(commit: Commit, root: str) -> Draft:
     """Known by its subject, which outlives a rebase."""
     title = memory.clip(impersonal(commit.title, root), TITLE_BYTES)
     reason = opening(impersonal(commit.prose, root), REASON_BYTES)
-    text = f"## Decision\n\nIn the words of its commit; the code may have changed since:\n\n> {reason}"
+    steps = "\n> ".join(impersonal(line, root) for line in commit.announced)
+    if steps and len(steps.encode()) <= LIST_BYTES:
+        reason += f"\n>\n> {steps}"
+    source = "In the words of its commit; the code may have changed since:"
+    text = f"## Decision\n\n{title.rstrip('.')}.\n\n## Reasons and details\n\n{source}\n\n> {reason}"
     keys = (f"commit {commit.subject}", f"decision {title}")
     return Draft(keys, DECISIONS, title, text, f"commit {commit.id}, {commit.day}")

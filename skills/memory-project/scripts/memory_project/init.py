@@ -16,6 +16,7 @@ from memory_project.pack import LOCK, Pack
 from memory_project.text import paragraphs, sections, stamped
 
 BEGIN, END = "<!-- project-memory:begin -->", "<!-- project-memory:end -->"
+VENDORED = ".agents/memory"
 TEMPLATE_ACTOR = "memory/init"
 POINTER_FILES = {"claude": "CLAUDE.md", "gemini": "GEMINI.md"}  # of the hosts that may not read AGENTS.md unasked
 # Headings only: an empty section reaches neither the start block nor a search.
@@ -45,6 +46,17 @@ def init(pack: Pack, hosts: Collection[str], dry_run: bool) -> list[Step]:
             for step in steps:
                 memory.write_file(str(step.path), step.data)
     return steps
+
+
+def missing_skill(pack: Pack) -> list[str]:
+    """What to say where AGENTS.md names a command that the repository's own copy of memory does not have."""
+    vendored = pack.root / VENDORED
+    if not (vendored / "memory.py").exists() or (vendored / "skills/memory-project").is_dir():
+        return []
+    return [
+        f"The lean pack in {VENDORED} lacks `memory project`, which {AGENTS} tells agents to write with. "
+        "Add it for your teammates: `memory install --project --skill project`."
+    ]
 
 
 def template(name: str) -> str:

@@ -27,11 +27,12 @@ def from_last_session(store: memory.Store, uses: Sequence[Use]) -> Iterator[Draf
     if not session:
         return
     lines = {"Goal": f"The request: “{_quoted(_request(session), root)}”"}
-    if passed := _passed(session, uses, root):
-        lines["Verification"] = f"Worked in that session: {_listed(passed[:MAX_LISTED])}."
+    if passed := _passed(session, uses, root)[:MAX_LISTED]:
+        verb = "Worked" if all(session.id in use.proven for use in passed) else "Showed no error"
+        lines["Verification"] = f"{verb} in that session: {_listed([use.command for use in passed])}."
     if not _is_in_start_block(store, session):
         lines["Done"] = f"Edited {_listed(_edited(session))}."
-        if session.closing:
+        if session.closing and not _has_moved_on(session, root):
             lines["Done"] += f" The agent's last words, unverified: “{_quoted(session.closing, root)}”"
     if commits := _commits(session, root):
         lines["Key commits"] = "; ".join(commits)
@@ -58,6 +59,12 @@ def _commits(session: Summary, root: str) -> list[str]:
     return [memory.clip(line, SUBJECT_BYTES) for line in own[:MAX_LISTED]]
 
 
+def _has_moved_on(session: Summary, root: str) -> bool:
+    """Whether a file that a session edited has been committed since it ended."""
+    log = memory.git(root, "log", "--no-show-signature", "--format=", "--name-only", "-z", f"--since={session.ended}")
+    return not set(log.split("\0")).isdisjoint(_edited(session))
+
+
 def _edited(session: Summary) -> list[str]:
     outside = ("/", "~", "..", f"{memory.PROJECT_PACK}/")
     return [name for name in session.files if not name.startswith(outside) and not os.path.isabs(name)]
@@ -69,11 +76,11 @@ def _is_in_start_block(store: memory.Store, session: Summary) -> bool:
     return any(hit.type == "progress" and hit.path in session.paths for hit in hits)
 
 
-def _passed(session: Summary, uses: Sequence[Use], root: str) -> list[str]:
+def _passed(session: Summary, uses: Sequence[Use], root: str) -> list[Use]:
     """The usual builds, tests and checks that worked in a session, and have not failed since."""
     ran = [use for use in uses if session.id in use.sessions and use.failed <= use.worked and not use.folder]
     ran.sort(key=lambda use: -len(use.sessions))
-    return [use.command for use in ran if task_of(use.command) in (BUILD, TEST, CHECK) and is_repeatable(use, root)]
+    return [use for use in ran if task_of(use.command) in (BUILD, TEST, CHECK) and is_repeatable(use, root)]
 
 
 def _listed(names: Sequence[str]) -> str:

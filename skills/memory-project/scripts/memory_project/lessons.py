@@ -17,6 +17,7 @@ TEXT_BYTES = 700
 TITLE_BYTES = 100
 SYMPTOM_CHARS = 70
 MAX_TERSE_WORDS = 6  # so short a rule is a reply, and means little without what it answered
+MIN_REST_WORDS = 2  # beside a clause; one is a "no" or a "remember"
 CONTEXT_BYTES = 220
 SCOPES = ("project", "team")
 
@@ -56,6 +57,8 @@ def _drafts(lesson: Lesson, project: memory.Project) -> Iterator[Draft]:
     whole = sentences(text)[0] if lesson.title.endswith("…") else lesson.title  # half a path would not be recognised
     title = memory.clip(impersonal(whole, project.root).lstrip("# "), TITLE_BYTES).rstrip(".")
     source = _source(lesson)
+    if sentence := _whole_sentence(lesson, project):
+        text = sentence
     if lesson.kind == "decision":
         yield Draft((*keys, f"decision {title}"), DECISIONS, title, f"## Decision\n\n{text}", source)
     elif lesson.kind not in ("pitfall", "tool-quirk"):
@@ -93,16 +96,34 @@ def _source(lesson: Lesson) -> str:
     return f"{_key(lesson.id)}, {verb} {when} {day}"
 
 
+def _until_said(lesson: Lesson, project: memory.Project) -> list[memory.Entry]:
+    """The session in which a lesson was first said, ending with those words. Empty once its journal is gone."""
+    for said in lesson.evidence:
+        path = project.folder("journal", os.path.basename(said.journal))
+        entries = list(memory.read_session(path)) if os.path.isfile(path) else []
+        for place, entry in enumerate(entries):
+            if entry.key == said.entry:
+                return entries[: place + 1]
+    return []
+
+
+def _whole_sentence(lesson: Lesson, project: memory.Project) -> str:
+    """The person's sentence, where a lesson is only a clause of it. The rest may be its condition or its reason."""
+    clause = memory.one_line(lesson.gist).rstrip(".!").lower()
+    said = _until_said(lesson, project)[-1:] if lesson.from_person else []
+    for sentence in (one for entry in said for line in entry.text.split("\n") for one in sentences(line)):
+        before, found, after = memory.one_line(sentence).lower().partition(clause)
+        if found and len(f"{before} {after}".split()) >= MIN_REST_WORDS:
+            whole = opening(impersonal(sentence, project.root).lstrip("-*#> "), TEXT_BYTES)
+            return whole if clause in whole.lower() else ""
+    return ""
+
+
 def _in_context(text: str, lesson: Lesson, project: memory.Project) -> str:
     """A terse rule, with the sentence of the agent's last answer that has most of its words."""
     if len(text.split()) > MAX_TERSE_WORDS or len(lesson.evidence) != 1:
         return text
-    said, answer = lesson.evidence[0], ""
-    path = project.folder("journal", os.path.basename(said.journal))
-    for entry in memory.read_session(path) if os.path.isfile(path) else ():
-        if entry.key == said.entry:
-            break
-        answer = entry.text if entry.role == "agent" else answer
+    answer = next((entry.text for entry in reversed(_until_said(lesson, project)) if entry.role == "agent"), "")
     subject = set(memory.terms(text)) - memory.common_terms()
     lines = (one for line in reversed(answer.split("\n")) for one in sentences(line))
     nearest = max(lines, key=lambda one: len(subject.intersection(memory.terms(one))))

@@ -79,6 +79,7 @@ def _merged(forms: Iterable[tuple[str, Use]]) -> list[Use]:
         fresh = Use(form, use.folder, use.family)
         whole = merged.setdefault(_key(fresh), fresh)
         whole.sessions |= use.sessions
+        whole.proven.update({one: max(at, whole.proven.get(one, "")) for one, at in use.proven.items()})
         whole.worked = max(whole.worked, use.worked)
         whole.failed = max(whole.failed, use.failed)
     return sorted(merged.values(), key=lambda use: (-len(use.sessions), len(use.command), use.command))
@@ -121,5 +122,8 @@ def _draft(task: str, use: Use, repository: Repository) -> Draft:
 
 
 def _record(use: Use) -> str:
-    record = f"worked in {memory.plural(len(use.sessions), 'session')}, last on {memory.local_day(use.worked)}"
+    """Behind a pipe or before another command, all that is known is that it printed no error."""
+    verb, count = ("worked", len(use.proven)) if use.proven else ("showed no error", len(use.sessions))
+    last = memory.local_day(max(use.proven.values(), default=use.worked))
+    record = f"{verb} in {memory.plural(count, 'session')}, last on {last}"
     return record + f"; a later run failed on {memory.local_day(use.failed)}" * (use.failed > use.worked)
