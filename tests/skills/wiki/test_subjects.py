@@ -59,9 +59,34 @@ def test_a_subject_tells_its_commits_and_discussions_in_time_order_and_marks_the
 def test_the_index_is_a_map_and_the_overview_leads_to_each_entry(world):
     history(world)
     assert re.search(
-        rf"(?s)## shop\n.*### Topics\n\n- \[\[{CACHE}\|Cache\]\] [^\n]*Covers [^\n]*Redis", read(world, "index")
+        rf"(?s)## shop\n.*### Topics\n\n- \[\[{CACHE}\|Cache\]\] — [^\n]*“[^\n]*cache[^\n]*Redis”", read(world, "index")
     )
     assert f"[[{INVOICE}#2026-03-04|Number the invoice by year]]" in read(world, "projects/shop/shop")
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"README.md": "# Shop\n\n[![CI](ci.svg)](ci)\n\nShop sells **tea** to [cafés](x) by post. It is old.\n"},
+        {
+            "README.md": "# Shop\n\n## Install\n\nRun the installer and wait.\n",
+            "pyproject.toml": '[project]\ndescription = "Shop sells tea to cafés by post."\n',
+        },
+    ],
+)
+def test_the_index_says_what_the_project_is_and_groups_subjects_by_folder(world, files):
+    world.commit(files)
+    for day, message in COMMITS.items():
+        world.commit({f"src/billing/{day}.py" if "invoice" in message else f".notes/{day}.md": day}, message)
+    world.learn(user("Say hello to the shop"), agent("Hello."))
+    world.run("wiki", "update")
+    index = read(world, "index")
+    assert "## shop\n\nShop sells tea to cafés by post.\n" in index
+    assert f"### In src/billing/\n\n- [[{INVOICE}|" in index and f"### Topics\n\n- [[{CACHE}|" in index
+    assert "“Number the invoice by year”" in index and index.count(INVOICE) == 1
+    before = snapshot(world.store / "wiki")
+    world.run("wiki", "compile", env={"PYTHONHASHSEED": "3"})
+    assert snapshot(world.store / "wiki") == before and problems(world) == []
 
 
 def test_a_second_compile_rewrites_nothing_with_or_without_the_cache(world):

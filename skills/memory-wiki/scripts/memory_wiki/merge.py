@@ -20,6 +20,9 @@ WORDED = (
     "question",
     "tags",
     "covers",
+    "highlights",
+    "purpose",
+    "folder",
 )  # fields of ours in which `forget --hard` may have blanked a phrase
 DISTINCT = 20  # characters from which a line is no fence, heading or blank that a person may have written as well
 

@@ -14,6 +14,7 @@ from memory_wiki.text import CITATION, HEADING, MARKDOWN_LINK, WIKILINK, page_sl
 MAX_NOTE_BYTES = 50_000_000  # the index of 150,000 pages; a stray file that is larger would slow every command
 MAX_SUMMARY = 200  # characters, and
 MAX_TAGS = 5  # tags of a page, as the obsidian-wiki layout has them
+EXTENT = "Drawn from "  # opens a summary that only counts what is on its page
 CATEGORIES = {
     "project": "Projects",
     "synthesis": "Synthesis",

@@ -17,8 +17,10 @@ READ_CHARS = 3000  # of a fact, which has shown by then what it is about
 MAX_WORD_CHARS = 32  # a longer one is data
 TITLE_WEIGHT = 1  # of a phrase in a title, beside a mention or two in the text
 VECTOR_PHRASES = 30  # that stand for a fact
-MIN_COVERED = 6  # phrases by which the index tells what is on a page, with one more for each of its facts
-MAX_COVERED = 30
+HIGHLIGHTS = 3  # titles by which the index tells what is on a page, with one more
+FACTS_PER_HIGHLIGHT = 12  # for so many of its facts
+SAME_TITLE = 0.6  # the likeness at which two titles say one thing, as a merge and its commit do
+MAX_COVERED = 6  # phrases, for what those titles leave out
 PAIR_BONUS = 1.5  # among those: two words name a thing more exactly than either does
 ELSEWHERE = 0.25  # how much it counts against one of those that other pages have it too, from 0 to 1
 NOUN_SHARE = 0.1  # of its uses, in which a name ends a noun phrase; verbs and adjectives seldom do
@@ -183,23 +185,47 @@ class Vocabulary:
         is_exact = " " in phrase or _CODE_NAME.fullmatch(self.spelling(phrase)) or self._noun_share(phrase) >= SURE_NOUN
         return self._spread[phrase] > 1 and bool(is_exact or phrase in profile.asked) and self.is_name(phrase)
 
+    def highlights(self, facts: Sequence[Fact]) -> list[Fact]:
+        """The facts whose titles tell most of a page, each of another matter. A prompt serves where titles are few."""
+        profiles = [self._by_id[fact.id] for fact in facts]
+        untold: Vector = defaultdict(float)
+        for profile in profiles:
+            for phrase, weight in profile.vector.items():
+                untold[phrase] += weight
+        left = [profile for profile in profiles if profile.fact.kind != "discussion" and profile.fact.title[-1:] != ":"]
+        left = left if len(left) > 1 else profiles
+
+        def worth(profile: Profile) -> float:
+            titled = sum(untold[phrase] for phrase in sorted({*profile.named, *profile.asked}))
+            return titled + sum(untold[phrase] * weight for phrase, weight in profile.vector.items())
+
+        chosen: list[Fact] = []
+        while left and len(chosen) < HIGHLIGHTS + len(facts) // FACTS_PER_HIGHLIGHT:
+            best = max(left, key=worth)
+            chosen.append(best.fact)
+            left.remove(best)
+            left = [profile for profile in left if memory.similarity(profile.fact.title, best.fact.title) < SAME_TITLE]
+            untold.update(dict.fromkeys([*best.named, *best.asked], 0.0))
+            untold.update({phrase: untold[phrase] / 2 for phrase in best.vector})
+        return chosen
+
     def covered(self, facts: Sequence[Fact], title: str) -> list[str]:
-        """A few phrases that tell these facts from the others, spread over them, and each with a word of its own."""
+        """A few exact names that tell these facts from the others, each with a word that `title` does not have."""
         holders: dict[str, dict[str, float]] = defaultdict(dict)
         for profile in (self._by_id[fact.id] for fact in facts):
             for phrase in profile.about + profile.asked:
-                if self._is_telling(profile, phrase):
+                is_exact = " " in phrase or re.search(r"[a-z][A-Z]|\w[-_]\w", self.spelling(phrase))
+                if is_exact and self._is_telling(profile, phrase):
                     bonus = (PAIR_BONUS if " " in phrase else 1) * (1 + TITLE_WEIGHT * (phrase in profile.named))
                     holders[phrase][profile.fact.id] = bonus * self._weight(profile, phrase)
-        most = min(MIN_COVERED + len(facts), MAX_COVERED)
-        used, shown = set(phrase_of(title).split()), Counter[str]()
+        used, shown = {word.stem for _, run, _ in _runs(title) for word in run}, Counter[str]()
         chosen: list[str] = []
 
         def worth(phrase: str) -> float:
             weights = [weight / (1 + shown[name]) ** 2 for name, weight in holders[phrase].items()]
             return sum(weights) * pow(len(weights) / self._spread[phrase], ELSEWHERE)
 
-        while len(chosen) < most and (left := [x for x in holders if not used.issuperset(x.split())]):
+        while len(chosen) < MAX_COVERED and (left := [x for x in holders if not used.issuperset(x.split())]):
             best = max(left, key=worth)
             used.update(best.split())
             shown.update(holders[best].keys())

@@ -13,6 +13,7 @@ import memory
 from memory_wiki.facts import Fact, Knowledge
 from memory_wiki.later import followers
 from memory_wiki.phrases import Vocabulary
+from memory_wiki.repository import Repository
 from memory_wiki.subjects import Topic, topics_of
 from memory_wiki.text import capitalised, page_slug
 
@@ -53,7 +54,10 @@ class Page:
     subject: Subject
     facts: list[Fact] = field(default_factory=list)  # told here in full
     mentions: list[Fact] = field(default_factory=list)  # told elsewhere, and pointed to
-    covers: list[str] = field(default_factory=list)  # phrases that tell what is on it
+    highlights: list[str] = field(default_factory=list)  # the titles that tell most of what is on it
+    covers: list[str] = field(default_factory=list)  # phrases for the rest
+    folder: str = ""  # of the repository, if its work was mostly done in one
+    purpose: str = ""  # of an overview: what the project is
     related: list[str] = field(default_factory=list)
     members: list[Page] = field(default_factory=list)  # of an overview: the pages under it
 
@@ -90,6 +94,11 @@ class Page:
 
 def daily_key(day: str) -> str:
     return f"daily/{day}"
+
+
+def _highlight(fact: Fact) -> str:
+    """A title without the emoji that some projects put first."""
+    return memory.clip(re.sub(r"^[^\x00-\x7f\w]+:? +", "", fact.title), MAX_TITLE_BYTES).rstrip(".")
 
 
 def _join(page: Page, other: Page | None) -> None:
@@ -155,9 +164,17 @@ class Plan:
                 self._place(fact, self._without_subject(fact))
         for topic, pages in topics:
             self._mention(pages, topic.mentions)
+        repository = Repository(self.known.projects[project].root) if project else None
         for page in self.pages.values():
             if page.project == project and any(fact.kind == "commit" or fact.discussion for fact in page.facts):
-                page.covers = words.covered(page.facts, page.subject.title)
+                shown = words.highlights(page.facts)
+                page.highlights = [_highlight(fact) for fact in shown]
+                rest = [fact for fact in page.facts if fact not in shown]
+                page.covers = words.covered(
+                    rest, ". ".join([page.subject.title, self.known.place(project), *page.highlights])
+                )
+                if repository and any(page in pages for _, pages in topics):
+                    page.folder = repository.folder_of(page.subject.title, page.facts)
 
     def _add_topic(self, project: str, topic: Topic) -> list[Page]:
         """A subject's pages, of like lengths."""
@@ -257,6 +274,7 @@ class Plan:
             subject = Subject(project, "project", self.known.place(project))
             page = Page(self.overview(project), subject.title, subject)
             page.mentions, page.members = sittings[project], members[project]
+            page.purpose = Repository(self.known.projects[project].root).purpose()
             self.pages[page.key] = page
             overviews.append(page)
         if self.pages:

@@ -11,7 +11,7 @@ import memory
 from memory_wiki.book import Claim, Draft, Writing
 from memory_wiki.facts import Fact
 from memory_wiki.files import portable
-from memory_wiki.note import CATEGORIES, MAX_SUMMARY, MAX_TAGS
+from memory_wiki.note import CATEGORIES, EXTENT, MAX_SUMMARY, MAX_TAGS
 from memory_wiki.plan import EVERYWHERE, Page, Plan, daily_key
 from memory_wiki.sheet import Sheet, cited, marked
 from memory_wiki.text import (
@@ -133,8 +133,8 @@ def _fields(sheet: Sheet, summary: str, sources: Sequence[Fact], body: str) -> d
         fields["project"] = page.project
     elif page.category == "synthesis" and (keys := sorted({fact.project for fact in covered} - {""})):
         fields["project"] = keys[0] if len(keys) == 1 else keys
-    if page.covers:
-        fields["covers"] = page.covers
+    for_index = {"purpose": page.purpose, "folder": page.folder, "highlights": page.highlights, "covers": page.covers}
+    fields.update((name, value) for name, value in for_index.items() if value)
     if page.category == "project":
         fields["source_path"] = portable(sheet.plan.known.projects[page.project].root)
     return {
@@ -160,7 +160,7 @@ def _summary(plan: Plan, page: Page) -> str:
     if page.named_after:
         return gist(page.named_after.text, MAX_SUMMARY) or page.title
     titles = [fact.title.rstrip(".") for fact in reversed(page.facts) if fact.lesson]
-    return sentence("; ".join(titles)) if titles and not page.covers else _extent(plan, page)
+    return sentence("; ".join(titles)) if titles and not page.highlights else _extent(plan, page)
 
 
 def _extent(plan: Plan, page: Page) -> str:
@@ -174,7 +174,7 @@ def _extent(plan: Plan, page: Page) -> str:
         return f"{opening}: {_counted(page.mentions + told)}."
     if page.category == "synthesis":
         return f"Where to read {_counted(page.mentions)}."
-    return f"Drawn from {_counted(page.facts + [fact for fact in page.mentions if fact.sitting])}."
+    return f"{EXTENT}{_counted(page.facts + [fact for fact in page.mentions if fact.sitting])}."
 
 
 def _counted(facts: Sequence[Fact]) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Mapping
 import memory
 from memory_wiki.book import Draft, Revision
 from memory_wiki.merge import Unwanted, line_hashes, merge
-from memory_wiki.note import CATEGORIES, MAX_SUMMARY, MAX_TAGS, Note
+from memory_wiki.note import CATEGORIES, EXTENT, MAX_SUMMARY, MAX_TAGS, Note
 from memory_wiki.text import WIKILINK, digest, inline, link, page_slug, split_link
 from memory_wiki.vault import Vault
 
@@ -54,17 +54,23 @@ def retract(vault: Vault, note: Note, unwanted: Unwanted, rename: bool) -> None:
 
 def index_line(page: Note) -> str:
     line = f"- {link(page.name, page.title)}"
-    if page.summary:
-        line += f" — {inline(memory.clip(page.summary, 2 * MAX_SUMMARY))}"
+    titles = [f"“{title}”" for title in page.values("highlights")]
+    summary = "" if titles and page.summary.startswith(EXTENT) else memory.clip(page.summary, 2 * MAX_SUMMARY)
+    if about := " ".join(filter(None, [summary, "; ".join(titles) + "." * bool(titles)])):
+        line += f" — {inline(memory.clip(about, 6 * MAX_SUMMARY))}"
     if covers := page.values("covers"):
-        line += f" Covers {inline(memory.clip(', '.join(covers), 3 * MAX_SUMMARY))}."
+        line += f" {'Also' if titles else 'Covers'} {inline(memory.clip(', '.join(covers), 3 * MAX_SUMMARY))}."
     if page.tags:
         line += f" ( {' '.join(f'#{page_slug(tag)}' for tag in page.tags[:MAX_TAGS])})"
     return line
 
 
+def _field(page: Note, name: str) -> str:
+    return inline(memory.clip(memory.one_line(str(page.fields.get(name) or "")), 2 * MAX_SUMMARY))
+
+
 def _render_index(pages: Iterable[Note], has_title: bool) -> str:
-    """A map: each project with its parts, topics, how-tos and references, and then what belongs to no project."""
+    """A map: what each project is, its subjects by folder, its other pages by kind, and then what is of no project."""
     groups: dict[str, dict[str, list[Note]]] = defaultdict(lambda: {category: [] for category in CATEGORIES})
     for page in sorted(pages, key=lambda page: (not page.project, page.project, page.title.lower(), page.name)):
         groups[page.project].setdefault(page.category, []).append(page)
@@ -72,10 +78,16 @@ def _render_index(pages: Iterable[Note], has_title: bool) -> str:
     for project, categories in groups.items():
         overviews = categories.pop("project")
         lines += [f"## {inline(project) or 'Across projects'}", ""]
-        if overviews:
-            lines += [*map(index_line, overviews), ""]
+        for overview in overviews:
+            purpose = _field(overview, "purpose")
+            lines += [*([purpose, ""] if purpose else []), index_line(overview), ""]
+        folders = defaultdict(list)
+        for page in (page for members in categories.values() for page in members):
+            folders[_field(page, "folder")].append(page)
+        for folder in sorted(folders.keys() - {""}):
+            lines += [f"### In {folder}/", "", *map(index_line, folders[folder]), ""]
         for category, members in categories.items():
-            if members:
+            if members := [page for page in members if not _field(page, "folder")]:
                 heading = CATEGORIES.get(category) or inline(category.capitalize())
                 lines += [f"### {heading}", "", *map(index_line, members), ""]
     return "\n".join(lines).rstrip("\n") + "\n"
