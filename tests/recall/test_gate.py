@@ -1,8 +1,8 @@
 """The prompt hook speaks when a lesson clearly applies, and otherwise not. The cases are model-labelled."""
 
 import json
-import shutil
 import random
+import shutil
 
 import pytest
 
