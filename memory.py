@@ -15843,7 +15843,7 @@ def register(project: Project, enabled: bool | None = None) -> Project:
             unique([*before.get(project.key, {}).get("checkouts", ()), *checkouts])[-MAX_CHECKOUTS:]
         )
         rows[project.key] = row if enabled is None else {**row, "enabled": enabled}
-        if rows != before:
+        if rows != before or not os.path.exists(home("projects.json")):
             write_choices("projects.json", rows)
     saved = {"marks": tuple(row["marks"]), "checkouts": tuple(row["checkouts"])}
     return _under(_registered(), project.but(**saved, enabled=rows[project.key].get("enabled")))

@@ -4,6 +4,7 @@ import re
 import shlex
 import sys
 
+import pytest
 from world import ROOT
 
 README = (ROOT / "README.md").read_text(encoding="utf-8")
@@ -13,6 +14,7 @@ def undated(text):
     return re.sub(r"\d{4}-\d\d-\d\d", "DATE", text)
 
 
+@pytest.mark.skipif(sys.version_info < (3, 10), reason="the scorer that lays the history out needs Python 3.10")
 def test_the_real_history_gives_the_counts_and_the_lines_that_it_shows(world, data):
     laid = world.root / "laid"
     world.execute(

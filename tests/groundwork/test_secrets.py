@@ -292,11 +292,15 @@ def test_a_private_key_is_masked_before_a_long_message_is_cut(world):
         "kubectl create secret generic db --from-literal=pw={}", "npm config set //example.com/:_authToken {}",
         "Here is the API key for staging:\n\n{}", "Das Passwort lautet {}", "Вот пароль от базы: {}",
         "La contraseña: {}", "mot de passe : {}", "비밀번호는 {}", "sqlcmd -U sa -P {}", "mongosh -u bob -p {}",
-        "vault login {}", "openssl enc -pass pass:{}", "pw: {}", "here is the key: {}", "login with admin / {}",
+        "vault login {}", "pw: {}", "here is the key: {}", "login with admin / {}",
     ],
 )  # fmt: skip
 def test_a_value_beside_a_telling_name_or_fed_to_a_login_is_masked(place):
     assert scrub(place.format("Zq7mT4xKp9Lw2Rb8")) == place.format(MASK)
+
+
+def test_a_password_given_with_its_source_is_masked_together_with_it():
+    assert scrub("openssl enc -pass pass:Zq7mT4xKp9Lw2Rb8 -in a") == f"openssl enc -pass {MASK} -in a"
 
 
 @pytest.mark.parametrize(

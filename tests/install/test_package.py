@@ -56,7 +56,7 @@ def test_the_installed_package_runs_the_loop_verify_and_the_skills(builder, worl
 
     world.transcript(user("From now on always use pnpm, never npm."), agent("Understood."))
     assert world.run("verify").stdout.endswith(" 0 failed\n")
-    assert "Learned 1 lesson" in world.run("install").stdout
+    assert "agents are told of 1 lesson" in world.run("install").stdout
     assert "pnpm" in world.injected("SessionStart")
     world.settle()
     (world.repo / "notes.md").write_text("- Prices are kept in cents.\n")

@@ -3,10 +3,16 @@
 import fcntl
 import os
 import select
+import signal
 import subprocess
 import termios
 
 PATIENCE = 60  # seconds of silence after which a test gives up
+
+
+def _take_the_terminal():
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a suite that is run in the background inherits it as ignored
 
 
 class Terminal:
@@ -22,7 +28,7 @@ class Terminal:
             stdout=theirs,
             stderr=theirs,
             start_new_session=True,
-            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+            preexec_fn=_take_the_terminal,
         )
         os.close(theirs)
 
