@@ -113,7 +113,8 @@ def test_a_notice_is_shown_to_the_person_and_is_in_no_request_to_the_model(world
         turns = run.turns + rig.session(host, "Thank you.", options=RESUMING[host]).turns
 
     learned = world.json("list", "--kind", "preference")[0]["id"][7:15]
-    assert "Thank you." in turns[-1] and RULE in turns[-1] and "staging first" in turns[-1]
+    thanked = [turn for turn in turns if "Thank you." in turn]  # a host may end with a request of its own
+    assert RULE in thanked[0] and "staging first" in thanked[0]
     for notice in ("could not be read", f"Recalled {known}", f"forget {learned}"):
         assert notice.replace(" ", "") in "".join(run.output.split())
         assert notice not in "".join(turns)
