@@ -1067,7 +1067,8 @@ def _take_unticketed(transcript: str, index: Index) -> None:
             take_in_live(transcript, UNKNOWN_ROUTE, index, has_ended=False)
         elif bookmark.journal:  # a process may have been killed between journalling and learning
             with journals_locked(index.deadline):
-                rule_pass(Journal.of(bookmark), index, Tally())
+                for known in bookmark.with_visits():
+                    rule_pass(Journal.of(known), index, Tally())
 
 
 def _is_ours_to_read(bookmark: Bookmark) -> bool:
@@ -2976,17 +2977,15 @@ class Capture:
         bookmark = Bookmark.of(transcript)
         seen = Seen()
         if bookmark.unfiled:
-            seen.unsaved = bookmark.unfiled
-            seen.save()
-            bookmark.unfiled = None
+            _finish_filing(bookmark)
         try:
             for stretch in self._stretches(bookmark, seen, fallback, register):
-                filed = [_file(batch, bookmark) for batch in stretch if batch.entries]
-                if seen.unsaved:  # the bookmark goes first: entries that count as seen are never read again
-                    bookmark.but(stamp="", unfiled=seen.unsaved).save()
-                    seen.save()
-                for saved in [bookmark, *(other for other in filed if other is not bookmark)]:
-                    saved.save()
+                for batch in stretch:
+                    _file(batch, bookmark)
+                if seen.unsaved:  # this write settles the stretch: after a kill, the next capture does the rest
+                    bookmark.unfiled = seen.take_unsaved()
+                    bookmark.but(stamp="").save()
+                _finish_filing(bookmark)
         except Refusal as error:
             Bookmark.of(transcript).but(problem=describe(error), stamp=transcript_at(transcript).stamp).save()
             raise
@@ -3053,14 +3052,29 @@ class Capture:
         return unseen
 
 
-def _file(batch: Batch, bookmark: Bookmark) -> Bookmark:
-    """Append to the session's journal in the batch's project, and return the bookmark that tells of that journal."""
+def _file(batch: Batch, bookmark: Bookmark) -> None:
+    """Append to the session's journal in the batch's project."""
+    if not batch.entries:
+        return
+    filed = bookmark
     if batch.project.key != bookmark.project:
         bookmark.visited = unique([*bookmark.visited, batch.project.key])
-        bookmark = bookmark.visit(batch.project.key)
-    append_journal(bookmark, batch.entries)
-    mark_session(batch.project, Journal.of(bookmark), batch.entries)
-    return bookmark
+        filed = bookmark.visit(batch.project.key)
+    settled_size = filed.journal_size
+    append_journal(filed, batch.entries)
+    mark_session(batch.project, Journal.of(filed), batch.entries)
+    if filed is not bookmark:  # its journal has a name now, but until the stretch is settled it may be read again
+        filed.but(journal_size=settled_size).save()
+
+
+def _finish_filing(bookmark: Bookmark) -> None:
+    """All that follows once a stretch is settled. It may be repeated."""
+    if bookmark.unfiled:
+        Seen.add(bookmark.unfiled)
+        for visit in map(bookmark.visit, bookmark.visited):
+            visit.but(journal_size=file_size(Journal.of(visit).path)).save()
+    bookmark.unfiled = None
+    bookmark.save()
 
 
 def _project_moved_to(folder: str, first: Project, enrol: Callable[[Project], Project]) -> Project:
@@ -3201,9 +3215,14 @@ class Seen:
         self.unsaved.setdefault(day, []).append(entry.key)
         return True
 
-    def save(self) -> None:
-        while self.unsaved:
-            day, keys = self.unsaved.popitem()
+    def take_unsaved(self) -> dict[str, list[str]]:
+        unsaved = self.unsaved
+        self.unsaved = {}
+        return unsaved
+
+    @staticmethod
+    def add(keys_by_day: Mapping[str, Sequence[str]]) -> None:
+        for day, keys in keys_by_day.items():
             append_file(home("receipts", "seen", day), "\n" + "\n".join(keys))
 
 
@@ -5983,8 +6002,8 @@ class Digest:
 
     def finish(self) -> None:
         """Move the cursors on, and keep which messages this account has been shown."""
-        lines = (f"{message.source.journal.name} {message.source.entry.key}\n" for message in self.messages)
-        append_file(self._read_path, "".join(lines))
+        new = (message.source for message in self.messages if message.source.entry.key not in self._read_before)
+        append_file(self._read_path, "".join(f"{source.journal.name} {source.entry.key}\n" for source in new))
         with home_lock("capture", CAPTURE_SECONDS):
             for stretch in self.stretches:
                 mark_digested(Bookmark.of(stretch.transcript), stretch.start, stretch.end)
@@ -11083,6 +11102,7 @@ class Reversal(Record):
     start: int
     end: int
     before: str | None  # the bytes that stood there, one to a character; None if there was no file
+    undone: str = ""  # the hash of the file once it is put back
 
     @classmethod
     def of(cls, path: str, before: bytes | None, after: bytes | None) -> Reversal:
@@ -11091,15 +11111,20 @@ class Reversal(Record):
         start = _same_opening(old, new)
         same_end = _same_opening(old[start:][::-1], new[start:][::-1])
         stretch = None if before is None else scrub(old[start : len(old) - same_end])
-        return cls(path, _hash_of(after), start, len(new) - same_end, stretch)
+        reversal = cls(path, _hash_of(after), start, len(new) - same_end, stretch)
+        return reversal.but(undone=_hash_of(reversal.applied_to(after or b"")))
+
+    def applied_to(self, data: bytes) -> bytes | None:
+        if self.before is None:
+            return None
+        return data[: self.start] + self.before.encode("latin-1", "replace") + data[self.end :]
 
     def apply(self) -> None:
-        if self.before is None:
+        data = self.applied_to(bytes_if_any(self.path) or b"")
+        if data is None:
             remove_file(self.path)
         else:
-            data = bytes_if_any(self.path) or b""
-            stretch = self.before.encode("latin-1", "replace")
-            write_file(os.path.realpath(self.path), data[: self.start] + stretch + data[self.end :])
+            write_file(os.path.realpath(self.path), data)
 
 
 class LastChange(Record):
@@ -11119,12 +11144,16 @@ class LastChange(Record):
         return cls(paths[-1], str(saved.get("what")), reversals)
 
     def undo(self) -> None:
-        """Refuses if it would lose a later change. Files come back before any goes, in case we are killed."""
+        """Refuses if it would lose a later change. If it is killed no text is lost, and the next `undo` finishes it."""
         with home_lock("store"):
+            waiting = []
             for reversal in self.reversals:
-                if _hash_of(bytes_if_any(reversal.path)) != reversal.written:
+                present = _hash_of(bytes_if_any(reversal.path))
+                if present == reversal.written:
+                    waiting.append(reversal)
+                elif present != reversal.undone:
                     raise Refusal(f"{reversal.path} has changed since `{self.what}`, so that cannot be undone")
-            for reversal in sorted(self.reversals, key=lambda reversal: reversal.before is None):
+            for reversal in sorted(waiting, key=lambda reversal: reversal.before is None):  # removals last
                 reversal.apply()
             remove_file(self.path)
 
@@ -11150,16 +11179,21 @@ def undoable(store: Store, verb: str, lessons: Sequence[Lesson] = ()) -> Iterato
         yield
     finally:
         store.originals = None
-        states = ((path, before, bytes_if_any(path)) for path, before in originals.items())
-        if reversals := [
-            Reversal.of(path, before, after).fields() for path, before, after in states if before != after
-        ]:
-            folder = home("undo", store.project.key)
-            earlier = list_folder(folder, ".json")
-            what = joined(" ", verb, *(short_id(lesson.id) for lesson in lessons))
-            write_json(os.path.join(folder, f"{time.time_ns()}.json"), {"what": what, "reversals": reversals})
-            for path in earlier[: 1 - MAX_UNDO]:
-                remove_file(path)
+        _keep_for_undo(store.project, joined(" ", verb, *(short_id(lesson.id) for lesson in lessons)), originals)
+
+
+def _keep_for_undo(project: Project, what: str, originals: Mapping[str, bytes | None]) -> None:
+    reversals = []
+    for path, before in originals.items():
+        after = bytes_if_any(path)
+        if after != before:
+            reversals.append(Reversal.of(path, before, after).fields())
+    if reversals:
+        folder = home("undo", project.key)
+        earlier = list_folder(folder, ".json")
+        write_json(os.path.join(folder, f"{time.time_ns()}.json"), {"what": what, "reversals": reversals})
+        for path in earlier[: 1 - MAX_UNDO]:
+            remove_file(path)
 
 
 # ══ Share ═════════════════════════════════════════════════════════════════════════════════════════════════════════════
@@ -11917,7 +11951,7 @@ def _mend_journal(bookmark: Bookmark, found: Sequence[Entry]) -> None:
             size += len(parts[-1])
         ends[end] = size
     write_file(journal.path, b"".join(parts))
-    seen.save()
+    Seen.add(seen.unsaved)
     bookmark.journal_size = size
     for learner in LEARNERS:
         cursor = Cursor.of(journal, learner)

@@ -1,6 +1,7 @@
 """The core's writing commands and the worker, killed and run again."""
 
 import json
+import shutil
 
 import pytest
 from faults import ANSWER, STRESS, TALK
@@ -169,7 +170,10 @@ def moving_session(world):
 
 @scene
 def undo(world):
-    world.run("edit", known(world), "--text", "Staging is the host called narwhal.")
+    """Of a change to two files. No earlier one is kept, since a second `undo` is meant to take that back."""
+    older = known(world)
+    shutil.rmtree(world.store / "undo")
+    known(world, "Staging is now narwhal.", "--supersedes", older)
     return world.call("undo", "--yes")
 
 
@@ -213,6 +217,12 @@ def test_a_command_killed_at_a_write_step_and_run_again_stores_what_a_clean_run_
 def test_a_command_killed_at_a_random_moment_and_run_again_stores_what_a_clean_run_does(forked, name, record_property):
     trial = Trial(forked, SCENES[name], changes_files=name != "reindex")
     record_property("kills", trial.kill_at_random(50 if STRESS else 3))
+
+
+@pytest.mark.parametrize("name", ["moving_session", "undo"])
+def test_a_change_that_spans_several_files_is_finished_by_a_second_run_whichever_step_was_killed(forked, name):
+    trial = Trial(forked, SCENES[name])
+    assert all(trial.survives(kill_at_step=step) for step in range(min(trial.clean.steps, 16)))
 
 
 def test_feedback_that_is_killed_counts_once_or_not_at_all(forked):
