@@ -29,29 +29,33 @@ Parts 1 to 5 are the loop. Each section has one job, and a name with a leading u
     Lessons            what is remembered
     Hooks              a host's event, and our answer
     Notices            one line for the person: what was learned, recalled or retracted
-    Short cut          passing over a tool call without loading this file
     Taking in          from a transcript to lessons, and which transcripts
     Worker             the background work
   2 Recall
     Recall             what to offer at each moment
     Findings           what a session or a commit has settled, in its own sentences
+    Excerpts           the few sentences of a finding that bear on a prompt
     Gate               whether an item is given, and why
-    Context            what one agent has been given, and the facts for the gate
+    Context            one agent's context window, and the facts for the gate
+    Context log        what it has been given, from one hook to the next
     Instructions       whether a file that the host loads says a lesson, or its opposite
     Frame              the text that an agent is given
     Guards             commands that the person has had refused
-    Guarded commands   whether a shell line runs one, however it is spelt
   3 Capture
     Capture            from a transcript into its journal, each step once
+    Bookmarks          how far capture has got, and what it has seen
     Transcripts        any host's file as scrubbed entries
+    Transcript files   JSON lines, whole documents and compressed ones
     Whose words        what in a prompt the person typed
     Journal            one readable file per session
     Past sessions      one session by its id: what was said, and the way back into it
+    Commits            the commit messages that explain something
     Places             what happened last in each checkout and on each branch
   4 Learning
     Learning           propose, check, learn
     Cursors            how far each learner has read
-    Reinforcement      saving a lesson or adding to it, and judging it by what came of it
+    Reinforcement      saving a lesson, adding to it, or taking it back
+    Credit             judging a lesson by what came of it
     Rule pass          all learning that needs no model
     Standing rules     the person's plain instructions, and their retractions
     Walls              errors that come from the environment
@@ -66,6 +70,7 @@ Parts 1 to 5 are the loop. Each section has one job, and a name with a leading u
     Store              looking lessons up, adding and superseding them
     Stances            whether two rules agree or conflict
     Lesson files       lessons as Markdown, checked on the way in
+    Checkout           what a repository tells of a lesson: its files, their renames, its authors
   5 Hosts
     Hosts              what the rest asks of an agent program, and the kinds of hooks that they have
     Each host          all that differs between them, and telling them apart
@@ -78,12 +83,14 @@ Parts 1 to 5 are the loop. Each section has one job, and a name with a leading u
     Words              text as search terms
   7 Upkeep
     Curate             archiving and merging
-    Forget             archiving on request, and erasing for good
+    Forget             archiving on request, and restoring
+    Erase              taking words out of every file of ours
     Edit               a lesson's words, and where it holds
     Undo               taking a command's change back
     Share              a lesson for the team, in an instructions file, or as a skill
     Team check         what a repository's CI fails on
-    Progress events    what an event holds, and where it comes from
+    Progress events    what an event holds
+    Workplace          events from the state of a checkout
     Recorder           each event recorded once, with a receipt
     Outbox             writes from an agent's sandbox
     Upgrade            reading the past again, and carrying an earlier release's bookkeeping over
@@ -92,6 +99,7 @@ Parts 1 to 5 are the loop. Each section has one job, and a name with a leading u
     Pack               the files that an install copies
     Host files         editing the person's settings and rules in place
     Install            wiring the hosts, all or nothing
+    Short cut          passing over a tool call without loading this file
     Doctor             faults, each with a fix
     Verify             the assertions of VERIFY.md
   9 Commands
@@ -99,8 +107,12 @@ Parts 1 to 5 are the loop. Each section has one job, and a name with a leading u
     MCP                commands as tools, over stdio
     Reading commands   search, recall, list, show, export, status
     Why command        what was recalled, and where it came from
-    Writing commands   remember, import, record, and a lesson's later life
+    Writing commands   remember, import, and a lesson's later life
+    Guard command      setting, trying and lifting guards
+    Record command     a progress event from a few words, JSON or a hook
     Distill command    journalling and learning in the foreground
+    Backlog            old sessions that no model has read, and what that would cost
+    Agent as model     `distill --prompt` and `--answer`
     First minute       what an install reads, shows and offers
     Setup commands     install, uninstall, settings, health, and the entry points
     Main               one command, and every error as one line
@@ -112,6 +124,7 @@ Parts 1 to 5 are the loop. Each section has one job, and a name with a leading u
     Projects           which repository a folder belongs to
     Secrets            the scrubber in front of every write and every model call
     Shell lines        a line as the commands that it runs
+    Guarded commands   whether a shell line runs one, however it is spelt
     Markdown           headings, and the YAML that people and Obsidian write
     Files and locks    the one way to read, to write and to lock
     Programs           the one way to run one
@@ -807,146 +820,6 @@ def _notice_of(verb: str, first: Hit, count: int, command: str) -> str:
     words = headline(first.lesson, NOTICE_BYTES) if first.lesson else clip(neutral(first.title), NOTICE_BYTES)
     others = f" and {count - 1} more" if count > 1 else ""
     return f'{verb.capitalize()} {short_id(first.id)} "{words}"{others} (memory {command}).'
-
-
-# ══ Short cut ═════════════════════════════════════════════════════════════════════════════════════════════════════════
-
-
-# Agents make a dozen tool calls for each prompt, nearly all get nothing from us, and loading this file is most of what
-# they cost. So a hook leaves a watch list for its folder: words of which a call must have some to concern a guard or a
-# lesson. The list holds while the files that it was made from are unchanged. In any doubt the whole hook runs.
-SHORT_CUT = "memory_short_cut"  # the module, beside an installed memory.py, that holds a copy of `has_nothing_to_say`
-
-
-def has_nothing_to_say(host: str) -> bool:
-    """Whether the event on standard input is a tool call that the watch list clears. If not, it can be read again.
-
-    This runs on its own, so it uses nothing else in this file, and no module that is slow to import.
-    """
-    import io
-    import os
-    import select
-    import sys
-    import time
-    from _json import make_scanner
-
-    class Parsing:  # what `json` would pass, had we the time to import it
-        strict, object_hook, object_pairs_hook = True, None, None
-        parse_float, parse_int, parse_constant = float, int, float
-
-    def plain(value: object) -> str:
-        return str(value).replace('"', "").replace("'", "").replace("\\", "")
-
-    def stamp(path: str) -> str:
-        info = os.stat(path) if os.path.exists(path) else None
-        return f"{info.st_mtime_ns:x}.{info.st_ctime_ns:x}.{info.st_size:x}" if info else ""
-
-    try:
-        if not select.select([0], [], [], 0.05)[0]:
-            return False
-        data = bytearray()
-        end = time.monotonic() + 0.7  # a host may leave the pipe open
-        while len(data) < 50_000_000 and select.select([0], [], [], max(end - time.monotonic(), 0))[0]:
-            if not (chunk := os.read(0, 1 << 16)):
-                break
-            data += chunk
-        sys.stdin = io.TextIOWrapper(io.BytesIO(data))
-        if b'"tool_name"' not in data:
-            return False
-        parse = make_scanner(Parsing)  # type: ignore[arg-type]
-        event = parse(data.decode(), 0)[0]
-        home = os.path.expanduser(os.environ.get("MEMORY_HOME") or "~/.agent-memory")
-        with open(f"{home}/cache/watch/{host}{event['cwd'][-60:].replace('/', '-')}", encoding="utf-8") as file:
-            watch = parse(file.read(), 0)[0]
-        if watch["cwd"] != event["cwd"] or any(stamp(path) != known for path, known in watch["stamps"].items()):
-            return False
-        wanted = watch["events"][event["hook_event_name"]]
-        is_shell = event["tool_name"] in watch["shell_tools"]
-        given = event["tool_input"]
-        path = given.get("file_path") or given.get("notebook_path") or given.get("filePath") or given.get("path")
-        if is_shell or not path:  # a patch names its files within
-            call = plain(given.get("command") or given.get("cmd") or given)
-        else:  # a path may be relative, or lead through a link
-            call = plain(f"{path} {os.path.realpath(os.path.join(event['cwd'], path))}")
-        outcome = [event.get(key) for key in ("tool_response", "tool_result", "tool_output", "error", "error_message")]
-        output = plain(list(filter(None, outcome)) if is_shell and wanted["output"] else "").lower()
-        if any(word in output for word in wanted["output"]):
-            return False
-        return not any(all(word in call for word in words) for words in wanted["shell" if is_shell else "edit"])
-    except Exception:  # whatever is wrong, the whole hook can say so
-        return False
-
-
-def short_cut_source() -> bytes:
-    """The module that an install writes."""
-    lines = read_text(__file__).split("\n")[has_nothing_to_say.__code__.co_firstlineno - 1 :]
-    source = "\n".join(lines).partition("\n\n\n")[0]
-    return as_bytes(f'"""Copied from memory.py by `install`."""\n\n\n{source}\n')
-
-
-def keep_watch_list(host: Host, cwd: str, store: Store) -> None:
-    """Leave the list for a folder, unless it is there and holds, or nothing here would read it."""
-    if isinstance(host, HookedHost) and cwd.startswith("/") and os.path.isfile(os.path.join(PACK, f"{SHORT_CUT}.py")):
-        saved = read_state(_watch_list_path(host, cwd))
-        if (saved.get("cwd"), saved.get("stamps")) != (cwd, _watched_stamps(store)):
-            _write_watch_list(host, cwd, store)
-
-
-def renew_watch_lists(store: Store) -> None:
-    """After a change to a checkout's lessons, so that its agent's next call need not."""
-    for saved in map(read_state, list_folder(home("cache", "watch"))):
-        host = HOSTS.get(str(saved.get("host")))
-        if isinstance(host, HookedHost) and saved.get("root") == store.project.root:
-            _write_watch_list(host, str(saved.get("cwd")), store)
-
-
-def _watch_list_path(host: Host, cwd: str) -> str:
-    return home("cache", "watch", host.name + cwd[-60:].replace("/", "-"))
-
-
-def _write_watch_list(host: HookedHost, cwd: str, store: Store) -> None:
-    stamps = _watched_stamps(store)  # first, so that a change meanwhile shows
-    store.refresh()
-    guards = [_as_watched(prefix_words(guard.prefix)[:1]) for guard in read_guards()]
-    commands, files = _watched_triggers(store) if store.project.is_on else ([], [])
-    events = {}
-    for name, hooked in host.events.items():
-        moments = STAGES[hooked.stage]
-        if hooked.stage in ("tool", "guard", "output", "after"):
-            events[name] = {
-                "shell": guards + (commands if "tool" in moments else []),
-                "edit": files if "tool" in moments else [],
-                "output": _as_watched(ERROR_WORDS) if "error" in moments else [],
-            }
-    if not store.index.is_behind:
-        place = {"host": host.name, "cwd": cwd, "root": store.project.root}
-        watch = {**place, "stamps": stamps, "shell_tools": host.shell_tools, "events": events}
-        write_file(_watch_list_path(host, cwd), json.dumps(watch), durable=False)
-
-
-def _watched_stamps(store: Store) -> dict[str, str]:
-    """An edit by hand shows in a small shelf's files. In a large one, it waits for the worker, as in the index."""
-    paths = [*map(home, ("guards.json", "config.json", "projects.json", "format.json", "install.json")), *outboxes()]
-    paths.append(home("cache", "renames", f"{store.project.key}.json"))
-    for shelf in store.trusted:
-        paths += [shelf.path, *(list_folder(shelf.path) if store.index.size(shelf) <= SMALL_SHELF else ())]
-    return {path: stamp(path) for path in paths}
-
-
-def _watched_triggers(store: Store) -> tuple[list[list[str]], list[list[str]]]:
-    """For each command prefix its words, and for each path its longest plain part."""
-
-    def keys(kind: str) -> Iterator[str]:
-        return (key.removeprefix(kind) for key in unique(store.index.keys_starting(store.trusted, kind, most=-1)))
-
-    parts = {max(path.replace("*", "/").split("/"), key=len) for path in keys("path:")}
-    moved = renames(store.project, ask_git=False)
-    parts |= {str(new).rpartition("/")[2] for old, new in moved.items() if mentions(old, parts)}
-    return [_as_watched(words.split()) for words in keys("prefix:")], [_as_watched([part]) for part in sorted(parts)]
-
-
-def _as_watched(words: Iterable[str]) -> list[str]:
-    return [word.replace('"', "").replace("'", "").replace("\\", "") for word in words]
 
 
 # ══ Taking in ═════════════════════════════════════════════════════════════════════════════════════════════════════════
@@ -1656,11 +1529,6 @@ MAX_SENTENCE_CHARS = 450  # a longer one is cut into its clauses, or else is dat
 MAX_MESSAGE_CHARS = 1500  # that are read of what the person says
 BRIEF_ANSWER = 700  # characters, up to which an answer in a discussion is all conclusion
 FOLLOWS_ON = 0.4  # of a message's subject, that the matter before it has when the message goes on with that
-REACH = 3  # sentences after one that touches a prompt's subject, among which its answer is looked for
-BRIEF_EXCERPT = 600  # bytes
-MAX_ASKED_CHARS = 200  # of the question that opens an excerpt
-SAME_PROMPT = 0.8  # of their terms, that an order shares with itself sent again, as in a fork
-MIN_NEWS = 3  # terms of an excerpt that its prompt lacks
 MAX_POINTS = 4  # that are kept of a list which a finding introduces
 # The words of errands round the work, which say nothing of what the work is about.
 CHORE_WORDS = """
@@ -1676,7 +1544,7 @@ _NARRATING = (  # what the agent is about to do, offers or only supposes
     r"|^(?:let's|now|next|first,|once|if|i see|i (?:now )?have (?:a|the|all|enough)|please|you can|here(?:'s| is| are)"
     r"|my|sorry|thanks|you're)\b|^\w+ing (?:the|it|this|that|now)\b.{0,60}$"
 )
-_CAUSE = (
+CAUSE = (
     r"(?i)\b(?:because|root cause|cause[ds]?|due to|which (?:is why|made|broke)|turn(?:s|ed) out|that's why|flak\w+"
     r"|(?:problem|issue|bug|reason|culprit|catch|failure) (?:is|was)|(?:did|does)(?: not|n't) (?:work|help))\b"
 )
@@ -1687,17 +1555,15 @@ _PASSING_STATE = (
     r"|(?:tests?|checks?|builds?|lint|typecheck|suite|ci|all|both|everything)(?: \w+){0,3} pass(?:e[sd]|ing)?"
     r"|\d+ (?:pass|fail)\w*|(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{7,40})\b"
 )
-_SETTLING = (
-    rf"{_CAUSE}|\b(?:so that|otherwise|which means|(?:fix|rule) (?:is|was)|since (?:the|it|we|they|an?)"
+SETTLING = (
+    rf"{CAUSE}|\b(?:so that|otherwise|which means|(?:fix|rule) (?:is|was)|since (?:the|it|we|they|an?)"
     r"|decid\w+|decision|agreed|settled|policy|convention|invariant|by design|deliberate\w*|intentional\w*|on purpose"
     r"|instead|rather than|in favou?r of|no longer|deprecat\w+|never|always|must|should be|cannot|can't"
     r"|(?:does|do|did|will|would|should)(?: not|n't)|won't|tried|reverted|workaround|broke|reject\w+|prefer\w*)\b"
     r"|, so |^(?:final|conclusion|amended|(?:the )?(?:fix|problem|rule))\w*(?: \w+)?:"
 )
 _UNFINISHED = r"(?i)\b(?:still|remain\w*|yet|today|latest|current|this (?:branch|pr|diff)|i (?:did|have)(?: not|n't))\b"
-_DESCRIBING = r"(?:The|An?|When|Without|Previously|We|Our|It) "
-_GIVEN = ("person", "agent", "outcome")
-_SPEAKING = {"asked": "The person asked:", "person": "The person said:", "agent": "The agent said:"}
+GIVEN_ROLES = ("person", "agent", "outcome")
 _ASKING = r"(?i)(?:can|could|would|do|does|did|is|are|was|should|what|why|how|which|where|when (?:do|is)|who)\b"
 
 
@@ -1768,12 +1634,12 @@ def _turns_of(exchange: Sequence[Entry], is_reply: bool, has_worked: bool) -> It
             is_outcome = is_reply and not has_worked
             stated = claims if is_outcome and len(entry.text) <= BRIEF_ANSWER else _settling(claims)
             stated = [
-                text for text in stated if is_outcome or re.search(_CAUSE, text) or not re.search(_UNFINISHED, text)
+                text for text in stated if is_outcome or re.search(CAUSE, text) or not re.search(_UNFINISHED, text)
             ]
             others = [text for text in (claims if has_worked else said) if text not in stated]
             kinds = {"told": others, "outcome" if is_outcome else "agent": stated}
-        elif entry.role == "agent" and re.search(_CAUSE, entry.text):  # in the midst of work, little else lasts
-            kinds = {"agent": [x for x in _sentences(entry.text) if re.search(_CAUSE, x) and _is_lasting_claim(x)]}
+        elif entry.role == "agent" and re.search(CAUSE, entry.text):  # in the midst of work, little else lasts
+            kinds = {"agent": [x for x in _sentences(entry.text) if re.search(CAUSE, x) and _is_lasting_claim(x)]}
         else:
             continue
         yield from (Turn(role, entry.key, "\n".join(texts)) for role, texts in kinds.items() if texts)
@@ -1784,7 +1650,7 @@ def _is_stated(sentence: str, is_reply: bool) -> bool:
     if sentence.endswith("?") or re.match(_ASKING, sentence) or re.search(_PASSING_STATE, sentence):
         return False
     is_wish = re.search(r"(?i)\b(?:(?:i|we) (?:\w+ )?(?:want|need|use|like)|should|whenever|dont|not|only)", sentence)
-    return is_reply or bool(is_wish or re.search(_SETTLING, sentence))
+    return is_reply or bool(is_wish or re.search(SETTLING, sentence))
 
 
 def _is_lasting_claim(sentence: str) -> bool:
@@ -1793,7 +1659,7 @@ def _is_lasting_claim(sentence: str) -> bool:
 
 
 def _settling(sentences: Sequence[str]) -> list[str]:
-    return [text for text in sentences if re.search(_SETTLING, text)]
+    return [text for text in sentences if re.search(SETTLING, text)]
 
 
 def _sentences(markdown: str) -> Iterator[str]:
@@ -1811,7 +1677,7 @@ def _sentences(markdown: str) -> Iterator[str]:
             points += 1
         else:
             paragraphs.append(text)
-            points = 0 if text.endswith(":") and re.search(_SETTLING, text) else MAX_POINTS
+            points = 0 if text.endswith(":") and re.search(SETTLING, text) else MAX_POINTS
     for sentence in chain.from_iterable(map(sentences_in, paragraphs)):
         text = re.sub(_FILLING, "", sentence)
         parts = re.split(r"(?<=[;:]) ", text) if len(text) > MAX_SENTENCE_CHARS else [text]
@@ -1819,7 +1685,7 @@ def _sentences(markdown: str) -> Iterator[str]:
 
 
 def _as_finding(turns: Sequence[Turn], key: str, date: str, session: str | None) -> Iterator[Hit]:
-    if any(turn.role in _GIVEN for turn in turns):
+    if any(turn.role in GIVEN_ROLES for turn in turns):
         yield Hit(f"journal:{key}", "journal", clip(one_line(turns[0].text), 80), "", date, session, turns=list(turns))
 
 
@@ -1833,8 +1699,20 @@ def commit_findings(path: str) -> Iterator[Hit]:
                 said = [x for x in _sentences(paragraph) if not (re.search(_PASSING_STATE, x) or x.endswith(":"))]
                 is_prose = paragraph.endswith(".") and not paragraph.startswith(("- ", "* "))
                 kept += said if is_prose or _settling(said) else []
-            if kept or re.search(_CAUSE, subject):
+            if kept or re.search(CAUSE, subject):
                 yield Hit(f"commit:{entry.key}", "commit", subject, "\n".join(unique(kept)), entry.at, entry.key)
+
+
+# ══ Excerpts ══════════════════════════════════════════════════════════════════════════════════════════════════════════
+
+
+REACH = 3  # sentences after one that touches a prompt's subject, among which its answer is looked for
+BRIEF_EXCERPT = 600  # bytes
+MAX_ASKED_CHARS = 200  # of the question that opens an excerpt
+SAME_PROMPT = 0.8  # of their terms, that an order shares with itself sent again, as in a fork
+MIN_NEWS = 3  # terms of an excerpt that its prompt lacks
+_DESCRIBING = r"(?:The|An?|When|Without|Previously|We|Our|It) "
+_SPEAKING = {"asked": "The person asked:", "person": "The person said:", "agent": "The agent said:"}
 
 
 class Excerpt(Record):
@@ -1879,8 +1757,8 @@ def excerpt_of(hit: Hit, rarities: Mapping[str, float], size: int) -> Excerpt:
         sorted(shared),
         rarity=sum(rarities[term] for term in shared),
         densest=densest,
-        explains=bool(re.search(_SETTLING, opening)) or any(_gives_a_reason(said[place]) for place in chosen),
-        names_cause=any(len(found[place]) > 1 and re.search(_CAUSE, said[place].text) for place in chosen),
+        explains=bool(re.search(SETTLING, opening)) or any(_gives_a_reason(said[place]) for place in chosen),
+        names_cause=any(len(found[place]) > 1 and re.search(CAUSE, said[place].text) for place in chosen),
         is_brief_discussion=is_brief,
     )
 
@@ -1893,8 +1771,8 @@ def _speaks_for_itself(sentence: Turn, shared: Collection[str]) -> bool:
 def _gives_a_reason(sentence: Turn) -> bool:
     """A session's sentences were chosen for that. A commit's must tell how things stood, and not only what changed."""
     if sentence.key:
-        return sentence.role in _GIVEN
-    return bool(re.search(_SETTLING, sentence.text) or re.match(_DESCRIBING, sentence.text))
+        return sentence.role in GIVEN_ROLES
+    return bool(re.search(SETTLING, sentence.text) or re.match(_DESCRIBING, sentence.text))
 
 
 def _by_worth(said: Sequence[Turn], weights: Sequence[float], is_whole: bool) -> list[int]:
@@ -1903,13 +1781,13 @@ def _by_worth(said: Sequence[Turn], weights: Sequence[float], is_whole: bool) ->
     touching = [place for place, weight in enumerate(weights) if weight >= most / 2]
     last_outcome = next((turn.key for turn in reversed(said) if turn.role == "outcome"), None)
     following = (range(place + 1, min(place + 1 + REACH, len(said))) for place in touching)
-    answers = {next((place for place in places if said[place].role in _GIVEN), None) for places in following}
+    answers = {next((place for place in places if said[place].role in GIVEN_ROLES), None) for places in following}
     worth = {}
     for place, (role, key, text) in enumerate(said):
         is_near = weights[place] >= most / 3 or place in answers
-        if role in _GIVEN and (is_near or is_whole):
+        if role in GIVEN_ROLES and (is_near or is_whole):
             lateness = place / len(said) if key else 0  # a commit has no keys, and says first what matters most
-            worth[place] = weights[place] / most + lateness + bool(re.search(_CAUSE, text)) / 2
+            worth[place] = weights[place] / most + lateness + bool(re.search(CAUSE, text)) / 2
             worth[place] += 2 * (is_whole and key == last_outcome)
     best = sorted(worth, key=worth.__getitem__, reverse=True)
     asked = [place for place in touching if said[place].role == "asked" and len(said[place].text) < MAX_ASKED_CHARS]
@@ -1925,7 +1803,7 @@ def is_discussion(hit: Hit) -> bool:
 
 def outcome_of(hit: Hit) -> str:
     """The words with which a finding ends, and which an amendment to it will share."""
-    return "\n".join([turn.text for turn in hit.turns if turn.role in _GIVEN][-2:]) or f"{hit.title}\n{hit.text}"
+    return "\n".join([turn.text for turn in hit.turns if turn.role in GIVEN_ROLES][-2:]) or f"{hit.title}\n{hit.text}"
 
 
 def is_echo(hit: Hit, excerpt: Excerpt, query: str) -> bool:
@@ -2128,8 +2006,6 @@ def _finding_verdict(facts: Facts, overlap: Overlap, excerpt: Excerpt) -> Verdic
 
 
 EARLIER_BYTES = 30_000  # at a journal's end, in which the last prompts and edits are looked for
-MAX_CHECKED_FILES = 20  # of one lesson, each time that it is given
-RENAME_COMMITS = 300  # in which to look for a file's earlier names
 _CALLED_UP_BY = {
     "start": "a session starts with what is pinned, most repeated or unfinished",
     "prompt": "this is its occasion",
@@ -2272,6 +2148,18 @@ class Context:
         return Instructions(host.instructions(self.project.root, self.folder) if self.reads_instructions else {})
 
 
+def held_out(session: str) -> bool:
+    """Whether a session is in the group that gets no recall, so that `measure` has something to compare with."""
+    share = setting("measure.holdout")
+    if not share or not session:
+        return False
+    lot = int(plain_blake3(os.fsencode(session))[:8], 16) / 2**32
+    return bool(lot < share)
+
+
+# ══ Context log ═══════════════════════════════════════════════════════════════════════════════════════════════════════
+
+
 class ContextLog:
     """What a context has been given, kept from one hook to the next. Each line of its file is one of these:
 
@@ -2366,71 +2254,6 @@ class ContextLog:
 
 def _shown_in(lines: Iterable[str]) -> dict[str, str]:
     return {words[1]: words[0] for words in map(str.split, lines) if len(words) == 2}
-
-
-def held_out(session: str) -> bool:
-    """Whether a session is in the group that gets no recall, so that `measure` has something to compare with."""
-    share = setting("measure.holdout")
-    if not share or not session:
-        return False
-    lot = int(plain_blake3(os.fsencode(session))[:8], 16) / 2**32
-    return bool(lot < share)
-
-
-class Staleness(Record):
-    note: str  # empty when nothing has changed
-    are_all_gone: bool
-
-
-def staleness(lesson: Lesson, project: Project) -> Staleness:
-    """What has happened to a lesson's files since it was saved.
-
-    Nothing is written, so a lesson about a file on another branch is back when that branch is.
-    """
-    files = lesson.file_states[:MAX_CHECKED_FILES]
-    remarks = []
-    gone = 0
-    for file in files:
-        saved, _, name = file.partition(" ")
-        current = file_checksum(project, name)
-        if not current and (moved := renames(project).get(name)):
-            current = file_checksum(project, moved)
-            if current:
-                remarks.append(f"{name} is now {moved}")
-        if not current:
-            gone += 1
-            remarks.append(f"{name} is gone")
-        elif current != saved:
-            remarks.append(f"{name} has changed since")
-    return Staleness("; ".join(remarks[:3]), are_all_gone=0 < gone == len(files))
-
-
-def renames(project: Project, ask_git: bool = True) -> Json:
-    """Where files have moved on the way to this checkout, old name to new. Git is asked only after a change."""
-    path = home("cache", "renames", f"{project.key}.json")
-    saved = read_state(path)
-    checkout = project.root + stamp(os.path.join(project.git_dir, "index"))
-    if ask_git and project.git_dir and saved.get("stamp") != checkout:
-        saved = {"stamp": checkout, "moved": _renames_in_git(project.root)}
-        with suppress(OSError):
-            write_json(path, saved, durable=False)
-    return saved["moved"] if isinstance(saved.get("moved"), dict) else {}
-
-
-def _renames_in_git(root: str) -> dict[str, str]:
-    options = ("--diff-filter=R", "--name-status")
-    log = ("log", f"-{RENAME_COMMITS}", "--reverse", "--format=", *options)
-    try:
-        committed = git_or_fail(root, *log, "-M", timeout=5)
-    except (Failure, OSError):  # a partial clone lacks old contents, but can tell a file that moved unchanged
-        committed = git(root, *log, "-M100%", timeout=5)
-    uncommitted = git(root, "diff", "-M", *options, "HEAD", timeout=5)
-    earlier_names: dict[str, list[str]] = {}
-    for line in (committed + uncommitted).split("\n"):
-        if line.count("\t") == 2:
-            _, old, new = line.split("\t")
-            earlier_names[new] = [*earlier_names.pop(old, ()), old]
-    return {old: new for new, names in earlier_names.items() for old in names}
 
 
 # ══ Instructions ══════════════════════════════════════════════════════════════════════════════════════════════════════
@@ -2715,203 +2538,6 @@ def change_guards(store: Store, lifted: Sequence[Guard] = (), added: Sequence[Gu
             write_choices("guards.json", {"guards": [guard.fields() for guard in guards]})
 
 
-# ══ Guarded commands ══════════════════════════════════════════════════════════════════════════════════════════════════
-
-
-# A guard names a program, its subcommands and arguments in order, and its flags in any order.
-# For each command: its flags' other spellings, and after `|` the flags that take a value. Any other then takes none.
-_SPELLINGS = {
-    "git": "| C c git-dir work-tree namespace config-env",
-    "git add": "f=force A=all |",
-    "git branch": "d=delete f=force D=delete+force m=move M=move+force |",
-    "git checkout": "f=force | b B",
-    "git clean": "f=force n=dry-run | e exclude",
-    "git commit": "n=no-verify a=all m=message F=file | message file C c t author date fixup squash trailer",
-    "git merge": "m=message | message s X",
-    "git push": "f=force d=delete u=set-upstream n=dry-run | o push-option repo",
-    "git rebase": "i=interactive x=exec | exec onto s X",
-    "git reset": "|",
-    "git rm": "f=force |",
-    "git switch": "f=discard-changes force=discard-changes | c C",
-    "git tag": "d=delete f=force m=message | message",
-    "gh": "R=repo d=draft t=title b=body B=base F=body-file | repo title body base body-file",
-    "rm": "r=recursive R=recursive f=force |",
-    "chmod": "R=recursive |",
-    "chown": "R=recursive |",
-    "make": "C=directory f=file | directory file",
-    "docker": "f=force a=all v=volumes | H context config",
-    "kubectl": "n=namespace A=all-namespaces f=filename | namespace filename context kubeconfig l selector",
-    "npm": "g=global f=force w=workspace | workspace prefix tag registry",
-    "terraform": "| var var-file target",
-}
-_SUBCOMMANDS = {
-    "npm i": "install", "npm add": "install", "npm rm": "uninstall", "npm remove": "uninstall", "npm un": "uninstall",
-    "pnpm i": "install", "pnpm rm": "remove", "bun i": "install", "bun rm": "remove", "helm delete": "uninstall",
-}  # fmt: skip
-_IN_ANY_ORDER = ("rm", "chmod", "chown", "make", "git add", "git push", "git rm")  # their arguments name no subcommand
-_STARTERS = frozenset(  # run the command that follows them, as WRAPPERS do
-    """bash bunx caffeinate doas ionice npx rtk rtk:proxy setsid sh stdbuf uvx watch zsh bundle:exec direnv:exec
-    npm:exec pnpm:dlx pnpm:exec poetry:run python:-m python3:-m uv:run""".split()
-)
-_BARE_OPTIONS = {("sudo", "-n"), ("sudo", "-s"), ("sudo", "-k"), ("bash", "-u"), ("sh", "-u")}  # take no value
-_MOVING = ("-C", "--directory", "-chdir", "--prefix", "--cwd")  # options that name the folder to work in
-MAX_GUARDED_WORDS = 2000  # that are read of one command
-MAX_LAYERS = 20  # of wrappers round one
-
-
-class Invocation(Record):
-    """One command, with its flags under their long names."""
-
-    program: str  # as written
-    variables: frozenset[str]  # that are set for it
-    flags: frozenset[str]  # `name`, and `name=value` where it has or may have one
-    arguments: Sequence[tuple[str, str]]  # each with the `name=value` that it would be, if the flag before took one
-    command: str  # the program's name, and its subcommand if that has spellings of its own
-
-
-def places_running(line: str, prefix: str, cwd: str) -> list[str]:
-    """The folders in which a shell line runs what a guard's prefix names. Empty if it does not."""
-    name = prefix_words(prefix)[:1]
-    written = written_commands(prefix)
-    if not name or not written or name[0] not in re.sub(r"[\"'\\]", "", line):
-        return []
-    wanted = _invocation(*next(_layers(written[-1], frozenset()), ([""], frozenset())))
-    folders = []
-    exported: frozenset[str] = frozenset()
-    for tokens in written_commands(line):
-        for words, variables in _layers(tokens, exported):
-            if words[0] in ("cd", "pushd"):
-                cwd = _moved(cwd, words[-1])
-            elif words[0] == "export":
-                exported |= set(words[1:])
-            elif _is_covered(_invocation(words, variables), wanted, cwd):
-                parts = [part for word in words for part in word.split("=", 1)]
-                folders += [cwd, *(_moved(cwd, to) for option, to in zip(parts, parts[1:]) if option in _MOVING)]
-    return list(unique(folders))[:MAX_LOOKED_UP]
-
-
-def _moved(cwd: str, target: str) -> str:
-    target = os.path.expanduser(re.sub(r"^\$\{?HOME\}?", "~", target.replace("\0", "")))
-    return os.path.normpath(os.path.join(cwd, target))[:1000]
-
-
-def _layers(tokens: Sequence[str], variables: frozenset[str]) -> Iterator[tuple[list[str], frozenset[str]]]:
-    """A command's words with the variables that are set for it, then the same for what it wraps, and so on."""
-    words = _without_redirections(tokens[:MAX_GUARDED_WORDS])
-    for _ in range(MAX_LAYERS):
-        settings = list(takewhile(lambda word: "=" in word and word.partition("=")[0].isidentifier(), words))
-        variables = variables.union(settings)
-        words = words[len(settings) :]
-        if not words:
-            return
-        yield words, variables
-        words = _wrapped(words)
-
-
-def _without_redirections(tokens: Sequence[str]) -> list[str]:
-    words = []
-    is_target = False
-    for token in tokens:
-        redirection = re.match(r"""([^"'<>]*?)\d?[<>]+&?(.*)""", token, re.S) if mentions(token, "<>") else None
-        word = redirection[1] if redirection else token
-        if word and not is_target:
-            words.append(re.sub(r"""["']|^\\""", "", word))
-        is_target = bool(redirection and not redirection[2])
-    return words
-
-
-def _wrapped(words: Sequence[str]) -> list[str]:
-    """The command that a wrapper runs, such as `sudo -u ci`, `uv run` or `find -exec`."""
-    program = os.path.basename(words[0])
-    opening = ":".join([program, *words[1:2]])
-    if opening in ("command:-v", "command:-V"):
-        return []
-    if program not in WRAPPERS and _STARTERS.isdisjoint((program, opening)):
-        handover = "--" if "run" in words[1:2] or "exec" in words[1:2] else "-exec"  # as `op run -- …` does
-        return list(words[words.index(handover) + 1 :]) if handover in words else []
-    place = 2 if opening in _STARTERS and len(words) > 1 else 1
-    while place < len(words) and words[place][:1] in "-0123456789":
-        takes_one = words[place] in WRAPPER_OPTIONS and (program, words[place]) not in _BARE_OPTIONS
-        place += 2 if takes_one else 1
-    return list(words[place:])
-
-
-@cache
-def _spellings(command: str) -> tuple[dict[str, list[str]], list[str]]:
-    others, _, valued = _SPELLINGS.get(command, "").partition("|")
-    return {pair.partition("=")[0]: pair.partition("=")[2].split("+") for pair in others.split()}, valued.split()
-
-
-def _invocation(words: Sequence[str], variables: frozenset[str]) -> Invocation:
-    command = os.path.basename(words[0]).removesuffix(".exe")
-    flags: set[str] = set()
-    arguments: list[tuple[str, str]] = []
-    unsure = ""  # the flag before this word, if it may take a value
-    rest = iter(words[1:])
-    for word in rest:
-        if word == "--":
-            arguments += [(word, "") for word in rest]
-        elif word.startswith("-") and word != "-":
-            names = _flags_in(word, command, rest)
-            flags.update(names)
-            is_open = command not in _SPELLINGS and "=" not in word and not word.startswith("--no-")
-            unsure = names[-1] if is_open else ""
-        elif "=" in word and command == "make":
-            variables |= {word}
-        else:
-            word = word if arguments else _SUBCOMMANDS.get(f"{command} {word}", word)
-            if not arguments and f"{command} {word}" in _SPELLINGS:
-                command = f"{command} {word}"
-            arguments.append((word, unsure and f"{unsure}={word}"))
-            unsure = ""
-    if command == "git push":  # a refspec says what to do, as well as to which branch
-        flags.update({"+": "force", ":": "delete"}.get(word[:1], "") for word, _ in arguments)
-        arguments = [(word.lstrip("+").rpartition(":")[2].removeprefix("refs/heads/"), "") for word, _ in arguments]
-    return Invocation(words[0], variables, frozenset(flags - {""}), arguments, command)
-
-
-def _flags_in(word: str, command: str, rest: Iterator[str]) -> list[str]:
-    """The flags in one word, such as `-rf`. One that takes a value takes the rest of the word, or the next one."""
-    others, valued = _spellings(command)
-    letters, sign, value = word.lstrip("-").partition("=")
-    is_cluster = not word.startswith("--") and (bool(others) or len(letters) <= 3) and letters not in valued
-    flags = []
-    for place, given in enumerate(letters if is_cluster else [letters], 1):
-        flags += others.get(given, [given])
-        if flags[-1] in valued:
-            attached = word.lstrip("-")[place:].removeprefix("=") if is_cluster else value
-            return [*flags, f"{flags[-1]}={attached or next(rest, '')}"]
-    return [*flags, f"{flags[-1]}={value}"] if sign and flags else flags or [word]
-
-
-def _is_covered(found: Invocation, wanted: Invocation, cwd: str) -> bool:
-    """Whether a command is the guarded one, or that and more."""
-    if not _is_same_program(found.program, wanted.program, cwd) or "help" in found.flags - wanted.flags:
-        return False
-    flags = found.flags.union(pair for _, pair in found.arguments if pair)
-    if not (wanted.flags <= flags and wanted.variables <= found.variables):
-        return False
-    needed = [word for word, pair in wanted.arguments if pair not in flags]
-    if found.command in _IN_ANY_ORDER and found.command == wanted.command:
-        return set(map(os.path.normpath, needed)) <= {os.path.normpath(word) for word, _ in found.arguments}
-    for word, may_be_a_value in found.arguments:
-        if needed and os.path.normpath(word) == os.path.normpath(needed[0]):
-            del needed[0]
-        elif not may_be_a_value:
-            break
-    return not needed
-
-
-def _is_same_program(found: str, wanted: str, cwd: str) -> bool:
-    """A guarded script is known by its folder too, and an installed program by its name."""
-    if os.path.basename(found).removesuffix(".exe") != os.path.basename(wanted).removesuffix(".exe"):
-        return False
-    if "/" not in wanted or (os.path.isabs(wanted) and os.path.dirname(wanted).endswith("bin")):
-        return True
-    ending = os.path.normpath(os.path.expanduser(wanted)).lstrip("./" + os.sep)
-    return _moved(cwd, found).endswith(os.sep + ending)
-
-
 # ██████████████████████████████████████████████████████████████████████████████████████████████████████████████████████
 # Part 3: Capture
 # ██████████████████████████████████████████████████████████████████████████████████████████████████████████████████████
@@ -3109,6 +2735,9 @@ def for_journal(entries: Iterable[Entry], session: Session, project: Project) ->
     return kept
 
 
+# ══ Bookmarks ═════════════════════════════════════════════════════════════════════════════════════════════════════════
+
+
 def decline_history() -> None:
     """From now on, read nothing that was said before this time unless the person asks for it."""
     write_file(home("receipts", "since"), now())
@@ -3235,8 +2864,6 @@ TEXT_LIMITS = {
     "agent": 4000,
     "command": 600,
 }  # characters of one entry that the journal keeps
-MAX_LINE_BYTES = 16_000_000  # a longer transcript line is an image or a dump, and is passed over unread
-MAX_DOCUMENT_BYTES = 64_000_000  # a transcript that is one JSON document has to be read whole
 MAX_SILENT_LINES = 50  # a transcript that opens with more, and no entry among them, is in a format that we do not know
 MAX_REWIND = 50  # the latest prompts, that a rewind can take back
 MAX_LABEL_CHARS = 70  # of an option, where a transcript does not list them
@@ -3245,8 +2872,7 @@ UNDATED = "0"  # opens the key of an entry whose line has no time, and of no oth
 GUARDED = "The user has guarded against"  # opens a refusal of ours, which is no error of the command's
 OUR_PROMPT = "memory.py model pass"  # opens every prompt of ours, so that its transcript is never taken for a session
 SHAPE_ERRORS = (KeyError, TypeError, AttributeError, ValueError, RecursionError)  # from JSON in an unexpected shape
-_BOM = b"\xef\xbb\xbf"
-_PACKED_BY = {b"\x28\xb5": "zstd", b"\x1f\x8b": "gzip"}  # by how a file begins
+BOM = b"\xef\xbb\xbf"
 
 
 class Entry(Record):
@@ -3309,7 +2935,7 @@ def read_transcript(
         most_silent = MAX_SILENT_LINES + session.first_ordinal if session.host in HOSTS else 0
         is_readable = (session.silent or 0) <= most_silent
     else:  # its first line may be half written
-        opening = transcript_at(path).opening().lstrip(_BOM + b" \r\n")
+        opening = transcript_at(path).opening().lstrip(BOM + b" \r\n")
         is_readable = not count and not session.silent and opening[:1] in (b"", b"{")
     if not is_readable:
         raise Refusal(f"nothing in {path} reads as a transcript of a host that we know, or as {{role, content}} lines")
@@ -3470,11 +3096,32 @@ def without_tags(text: str, *tags: str) -> str:
     return text.strip()
 
 
+def _time_of(line: Json) -> str:
+    given = str(line.get("timestamp") or "")
+    has_milliseconds = len(given) == 24 and given[19] == "." and given[23] == "Z"
+    return _checked_time(given[:19] + "Z" if has_milliseconds else given[:80])
+
+
+@lru_cache(maxsize=16)  # a turn's lines mostly fall in the same second
+def _checked_time(text: str) -> str:
+    with suppress(Refusal):
+        return parse_time(text) if text else ""
+    return ""
+
+
+# ══ Transcript files ══════════════════════════════════════════════════════════════════════════════════════════════════
+
+
+MAX_LINE_BYTES = 16_000_000  # a longer transcript line is an image or a dump, and is passed over unread
+MAX_DOCUMENT_BYTES = 64_000_000  # a transcript that is one JSON document has to be read whole
+_PACKED_BY = {b"\x28\xb5": "zstd", b"\x1f\x8b": "gzip"}  # by how a file begins
+
+
 def json_lines(path: str, offset: int) -> Iterator[tuple[Json | None, int]]:
     """Each JSON object from a byte offset on, or None for a line that is not one, with the offset to resume from."""
     opening = read_part(path)
     packer = _PACKED_BY.get(opening[:2], "")
-    first = opening.removeprefix(_BOM).lstrip().partition(b"\n")[0].strip()
+    first = opening.removeprefix(BOM).lstrip().partition(b"\n")[0].strip()
     is_document = first == b"{" or first.startswith(b"[") or b'"messages":' in first[:400]
     if not packer and (is_document or is_wide(opening) or b"\r" in first):
         for value in _whole_document(path):
@@ -3486,7 +3133,7 @@ def json_lines(path: str, offset: int) -> Iterator[tuple[Json | None, int]]:
             value = parsed(line.decode() if line.isascii() else decode(line))
             if value is None and not line.endswith(b"\n"):
                 return  # the host is still writing it
-            if value is not None or line.removeprefix(_BOM).strip():
+            if value is not None or line.removeprefix(BOM).strip():
                 yield value if isinstance(value, dict) else None, file.tell()
 
 
@@ -3518,19 +3165,6 @@ def parsed(text: str) -> object:
         return json.loads(text)
     except (ValueError, RecursionError):
         return None
-
-
-def _time_of(line: Json) -> str:
-    given = str(line.get("timestamp") or "")
-    has_milliseconds = len(given) == 24 and given[19] == "." and given[23] == "Z"
-    return _checked_time(given[:19] + "Z" if has_milliseconds else given[:80])
-
-
-@lru_cache(maxsize=16)  # a turn's lines mostly fall in the same second
-def _checked_time(text: str) -> str:
-    with suppress(Refusal):
-        return parse_time(text) if text else ""
-    return ""
 
 
 # ══ Whose words ═══════════════════════════════════════════════════════════════════════════════════════════════════════
@@ -3672,10 +3306,7 @@ def without_frames(text: str) -> str:
 # ══ Journal ═══════════════════════════════════════════════════════════════════════════════════════════════════════════
 
 
-MAX_COMMITS = 5000  # the newest; older reasoning is seldom still in force
-MIN_EXPLAINING_WORDS = 8  # in the body of a commit message
 _HEADING = r"## (\w+) · (\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ)( · aside)?(?: · exit (-?\d{1,9}))? \^(\w+)\s*$"
-_TRAILER = r"(?im)^(?:[\w-]{1,40}-(?:by|id|checkpoint):|git-svn-id:|\W{0,3}generated with ).*\n?"
 
 
 class Journal(Record):
@@ -3823,37 +3454,6 @@ def expire_journals() -> Iterator[Project]:
                 yield project
 
 
-def capture_commits(project: Project) -> None:
-    """Keep the commit messages that explain something beside the journal."""
-    path = project.folder("commits", "log.md")
-    head = git(project.root, "rev-parse", "HEAD").strip()
-    if not head or (os.path.exists(path) and journal_header(path).get("head") == head):
-        return
-    try:
-        log = git_or_fail(project.root, "log", f"-{MAX_COMMITS}", "-z", "--format=%H %ct %B", timeout=120)
-    except Failure as error:  # the old file stays, and the next round tries again
-        log_error("commits", error)
-        return
-    entries = []
-    for commit in reversed(log.split("\0")[:-1]):
-        sha, committed, message = commit.split(" ", 2)
-        message = re.sub(_TRAILER, "", message)
-        if _explains(message):
-            text = clip_middle(scrub(message.strip()), TEXT_LIMITS["agent"])
-            entries.append(Entry("commit", text, now(int(committed)), sha))
-    write_file(path, render_front_matter({"head": head}, "".join(map(render_entry, entries))), durable=False)
-
-
-def _explains(message: str) -> bool:
-    """A bare subject explains nothing, unless it gives a reason."""
-    if message.startswith(("Merge branch", "Merge remote")):
-        return False
-    body = message.partition("\n")[2]
-    return len(body.split()) >= MIN_EXPLAINING_WORDS or bool(
-        re.search(r"(?i)\b(because|so that|instead of)\b", message)
-    )
-
-
 # ══ Past sessions ═════════════════════════════════════════════════════════════════════════════════════════════════════
 
 
@@ -3888,6 +3488,45 @@ def resuming(path: str) -> tuple[str, list[str]] | None:
             if host and host is host_keeping(bookmark.transcript) and os.path.isdir(session.cwd):
                 return session.cwd, [host.program, *(word.format(session.id) for word in host.resume.split())]
     return None
+
+
+# ══ Commits ═══════════════════════════════════════════════════════════════════════════════════════════════════════════
+
+
+MAX_COMMITS = 5000  # the newest; older reasoning is seldom still in force
+MIN_EXPLAINING_WORDS = 8  # in the body of a commit message
+_TRAILER = r"(?im)^(?:[\w-]{1,40}-(?:by|id|checkpoint):|git-svn-id:|\W{0,3}generated with ).*\n?"
+
+
+def capture_commits(project: Project) -> None:
+    """Keep the commit messages that explain something beside the journal."""
+    path = project.folder("commits", "log.md")
+    head = git(project.root, "rev-parse", "HEAD").strip()
+    if not head or (os.path.exists(path) and journal_header(path).get("head") == head):
+        return
+    try:
+        log = git_or_fail(project.root, "log", f"-{MAX_COMMITS}", "-z", "--format=%H %ct %B", timeout=120)
+    except Failure as error:  # the old file stays, and the next round tries again
+        log_error("commits", error)
+        return
+    entries = []
+    for commit in reversed(log.split("\0")[:-1]):
+        sha, committed, message = commit.split(" ", 2)
+        message = re.sub(_TRAILER, "", message)
+        if _explains(message):
+            text = clip_middle(scrub(message.strip()), TEXT_LIMITS["agent"])
+            entries.append(Entry("commit", text, now(int(committed)), sha))
+    write_file(path, render_front_matter({"head": head}, "".join(map(render_entry, entries))), durable=False)
+
+
+def _explains(message: str) -> bool:
+    """A bare subject explains nothing, unless it gives a reason."""
+    if message.startswith(("Merge branch", "Merge remote")):
+        return False
+    body = message.partition("\n")[2]
+    return len(body.split()) >= MIN_EXPLAINING_WORDS or bool(
+        re.search(r"(?i)\b(because|so that|instead of)\b", message)
+    )
 
 
 # ══ Places ════════════════════════════════════════════════════════════════════════════════════════════════════════════
@@ -4215,9 +3854,6 @@ def outdated_journals(project: Project) -> Iterator[Journal]:
 
 
 REINFORCEMENT = 0.3  # of the distance to certainty that one more session's evidence covers
-CREDITS = {"worked": 0.05, "failed": -0.1, "up": 0.1, "down": -0.2}  # harm counts double: a wrong lesson costs more
-DISCREDITED = 0.15  # the confidence at which a lesson that keeps failing is archived
-MIN_CONFIDENCE = 0.05
 MAX_CONFIDENCE = 0.99
 SAME_QUOTE = 0.5  # of their terms that two quotes from one entry share when they are the same words
 SAME_SUBJECT = 0.15  # of their terms that two lessons of different kinds share when they are about the same
@@ -4382,6 +4018,14 @@ def withdraw_quotes(store: Store, keys: Collection[str]) -> None:
 def _was_supplied(evidence: Evidence, known: Lesson) -> bool:
     """A fix that we gave a session is no fresh proof of itself."""
     return evidence.by == "tool" and not set(known.ids).isdisjoint(ContextLog(evidence.session).ever_shown())
+
+
+# ══ Credit ════════════════════════════════════════════════════════════════════════════════════════════════════════════
+
+
+CREDITS = {"worked": 0.05, "failed": -0.1, "up": 0.1, "down": -0.2}  # harm counts double: a wrong lesson costs more
+DISCREDITED = 0.15  # the confidence at which a lesson that keeps failing is archived
+MIN_CONFIDENCE = 0.05
 
 
 def credit(store: Store, lesson: Lesson, outcome: str, session: str = "") -> Lesson:
@@ -7215,7 +6859,6 @@ MAX_LESSON_FILE_BYTES = 5 * MAX_LESSON_BYTES
 MAX_LIST = 200  # of tags, triggers or any other list in a lesson
 MAX_ITEM_BYTES = 1000  # of one item in such a list, or of a quote
 MAX_TITLE_BYTES = 80  # of a title that is cut from the body
-MAX_CHECKSUM_BYTES = 2_000_000  # that are read of a file to tell whether it has changed
 MAX_EVIDENCE = 12  # the first quote and the latest ones; more would add length and no trust
 RETRACTED = ".retracted"  # a file beside a team lesson's, so that retracting it and editing it never conflict in git
 _SINGULARS = ("command", "file", "error", "tag", "keyword", "host")  # as people name a list of one
@@ -7397,6 +7040,24 @@ def rewrite_lesson(lesson: Lesson, **changes: Any) -> Lesson:
     return changed
 
 
+def tombstone(lesson_id: str) -> str:
+    """The empty file that marks a lesson as erased for good. Files, so that two machines' lists merge."""
+    return home("forgotten", id_digits(lesson_id))
+
+
+def forgotten_ids() -> set[str]:
+    """The ids of the lessons that were erased for good."""
+    return {"blake3:" + os.path.basename(path) for path in list_folder(home("forgotten"))}
+
+
+# ══ Checkout ══════════════════════════════════════════════════════════════════════════════════════════════════════════
+
+
+MAX_CHECKSUM_BYTES = 2_000_000  # that are read of a file to tell whether it has changed
+MAX_CHECKED_FILES = 20  # of one lesson, each time that it is given
+RENAME_COMMITS = 300  # in which to look for a file's earlier names
+
+
 def file_checksum(project: Project, name: str) -> str:
     """Of a file in the project, whatever its line ends. Empty when there is no such file."""
     path = os.path.join(project.root, name)
@@ -7411,6 +7072,62 @@ def with_file_states(lesson: Lesson, project: Project) -> Lesson:
         return lesson
     checksums = {name: file_checksum(project, name) for name in lesson.files}
     return lesson.but(file_states=tuple(f"{found} {name}" for name, found in checksums.items() if found))
+
+
+class Staleness(Record):
+    note: str  # empty when nothing has changed
+    are_all_gone: bool
+
+
+def staleness(lesson: Lesson, project: Project) -> Staleness:
+    """What has happened to a lesson's files since it was saved.
+
+    Nothing is written, so a lesson about a file on another branch is back when that branch is.
+    """
+    files = lesson.file_states[:MAX_CHECKED_FILES]
+    remarks = []
+    gone = 0
+    for file in files:
+        saved, _, name = file.partition(" ")
+        current = file_checksum(project, name)
+        if not current and (moved := renames(project).get(name)):
+            current = file_checksum(project, moved)
+            if current:
+                remarks.append(f"{name} is now {moved}")
+        if not current:
+            gone += 1
+            remarks.append(f"{name} is gone")
+        elif current != saved:
+            remarks.append(f"{name} has changed since")
+    return Staleness("; ".join(remarks[:3]), are_all_gone=0 < gone == len(files))
+
+
+def renames(project: Project, ask_git: bool = True) -> Json:
+    """Where files have moved on the way to this checkout, old name to new. Git is asked only after a change."""
+    path = home("cache", "renames", f"{project.key}.json")
+    saved = read_state(path)
+    checkout = project.root + stamp(os.path.join(project.git_dir, "index"))
+    if ask_git and project.git_dir and saved.get("stamp") != checkout:
+        saved = {"stamp": checkout, "moved": _renames_in_git(project.root)}
+        with suppress(OSError):
+            write_json(path, saved, durable=False)
+    return saved["moved"] if isinstance(saved.get("moved"), dict) else {}
+
+
+def _renames_in_git(root: str) -> dict[str, str]:
+    options = ("--diff-filter=R", "--name-status")
+    log = ("log", f"-{RENAME_COMMITS}", "--reverse", "--format=", *options)
+    try:
+        committed = git_or_fail(root, *log, "-M", timeout=5)
+    except (Failure, OSError):  # a partial clone lacks old contents, but can tell a file that moved unchanged
+        committed = git(root, *log, "-M100%", timeout=5)
+    uncommitted = git(root, "diff", "-M", *options, "HEAD", timeout=5)
+    earlier_names: dict[str, list[str]] = {}
+    for line in (committed + uncommitted).split("\n"):
+        if line.count("\t") == 2:
+            _, old, new = line.split("\t")
+            earlier_names[new] = [*earlier_names.pop(old, ()), old]
+    return {old: new for new, names in earlier_names.items() for old in names}
 
 
 def authors_in(folder: str, timeout: float) -> Json:
@@ -7439,16 +7156,6 @@ def _authors_by_git(folder: str, timeout: float) -> Json:
         for file in filter(None, files):
             names.setdefault(os.path.basename(file), []).append("" if is_cut_off else re.sub(r"[][<>]", "", author))
     return {file: clip(" and ".join(unique(by[-1:] + by[:1])), 80) for file, by in names.items() if by[-1]}
-
-
-def tombstone(lesson_id: str) -> str:
-    """The empty file that marks a lesson as erased for good. Files, so that two machines' lists merge."""
-    return home("forgotten", id_digits(lesson_id))
-
-
-def forgotten_ids() -> set[str]:
-    """The ids of the lessons that were erased for good."""
-    return {"blake3:" + os.path.basename(path) for path in list_folder(home("forgotten"))}
 
 
 # ██████████████████████████████████████████████████████████████████████████████████████████████████████████████████████
@@ -10821,12 +10528,7 @@ def _merge(store: Store, heir: Lesson, parents: Sequence[Lesson]) -> Lesson:
 # ══ Forget ════════════════════════════════════════════════════════════════════════════════════════════════════════════
 
 
-ERASED = "[forgotten]"  # what stands in the place of erased words
-MIN_ERASED_BYTES = 6  # a shorter text says nothing private, and stands in too many other places
-MIN_TELLING_BYTES = 25  # of a title or a fix of one or two words
-MAX_WHOLE_CHARS = 300  # a longer text is often copied in part, so its sentences are erased one by one too
 _RETRACTION = "The lesson beside this file is retracted. Delete this file to restore it.\n"
-_TEXT_FILES = (".md", ".json", ".jsonl", ".log", ".tmp", ".html", ".txt", ".graphml")
 
 
 def forget(store: Store, lesson: Lesson) -> None:
@@ -10853,6 +10555,16 @@ def restore(store: Store, lesson: Lesson) -> Lesson:
         if successors := [newer.id for newer in store.successors(lesson, store.own)]:
             changes.update(supersedes=extended(lesson.supersedes, successors), updated=now())
         return store.settle(store.change(lesson, **changes))
+
+
+# ══ Erase ═════════════════════════════════════════════════════════════════════════════════════════════════════════════
+
+
+ERASED = "[forgotten]"  # what stands in the place of erased words
+MIN_ERASED_BYTES = 6  # a shorter text says nothing private, and stands in too many other places
+MIN_TELLING_BYTES = 25  # of a title or a fix of one or two words
+MAX_WHOLE_CHARS = 300  # a longer text is often copied in part, so its sentences are erased one by one too
+_TEXT_FILES = (".md", ".json", ".jsonl", ".log", ".tmp", ".html", ".txt", ".graphml")
 
 
 class Erasure(Record):
@@ -11344,9 +11056,6 @@ _EVENT_SECRET = (  # the format refuses these whatever follows them, which is st
     r"|bearer\s{1,99}[\w.~+/=-]{12}|\bgh[pousr]_[a-z0-9]{20}|\bxox[baprs]-[a-z0-9-]{10}"
     r"|\bAKIA[a-z0-9]{16}|\bsk-[\w-]{16})\S*"
 )
-_RECORDERS_FILES = (
-    ".prometheus/session-log.md", ".prometheus/progress-memory-", ".prometheus/memory-outbox/", ".memory/project/",
-)  # fmt: skip
 
 
 def event_text(text: str) -> str:
@@ -11373,7 +11082,7 @@ def _is_check(check: Any) -> bool:
     )  # fmt: skip
 
 
-_CONSTRAINTS: dict[str, tuple[str, Callable[[Any], object]]] = {  # each key's constraint, in words and as a test
+EVENT_CONSTRAINTS: dict[str, tuple[str, Callable[[Any], object]]] = {  # each key's constraint, in words and as a test
     "schemaVersion": ("1", lambda v: type(v) is int and v == 1),
     "eventId": ("8 to 128 of A-Z a-z 0-9 . _ : -", lambda v: _is_text(v, 8, 128, r"[A-Za-z0-9._:-]+")),
     "observedAt": ("an ISO 8601 time", _is_time),
@@ -11403,9 +11112,9 @@ def check_event(event: Any) -> Json:
     """The event, or a refusal that names the constraint and never the value."""
     if not isinstance(event, dict):
         raise Refusal("the event must be a JSON object")
-    if event.keys() - _CONSTRAINTS.keys():
-        raise Refusal(f"the event has an unknown key; the keys are {', '.join(_CONSTRAINTS)}")
-    for key, (constraint, holds) in _CONSTRAINTS.items():
+    if event.keys() - EVENT_CONSTRAINTS.keys():
+        raise Refusal(f"the event has an unknown key; the keys are {', '.join(EVENT_CONSTRAINTS)}")
+    for key, (constraint, holds) in EVENT_CONSTRAINTS.items():
         if not holds(event.get(key)):
             raise Refusal(f"the event's {key} must be {constraint}")
     for key in {"task": ("changeId", "taskId"), "change": ("changeId",)}.get(event["boundary"], ()):
@@ -11475,6 +11184,14 @@ def progress_entry(event: Json, done: str) -> Entry:
     ]
     summary = "\n".join(f"{label}: {one_line(text)}" for label, text in parts if text)
     return Entry("progress", summary, parse_time(event["observedAt"]), sha256(event["eventId"])[:16])
+
+
+# ══ Workplace ═════════════════════════════════════════════════════════════════════════════════════════════════════════
+
+
+_RECORDERS_FILES = (
+    ".prometheus/session-log.md", ".prometheus/progress-memory-", ".prometheus/memory-outbox/", ".memory/project/",
+)  # fmt: skip
 
 
 class Workplace:
@@ -11555,7 +11272,7 @@ class Workplace:
             "touchedFiles": self._touched_files(), "commitSha": git(self.root, "rev-parse", "HEAD").strip() or None,
             **given,
         }  # fmt: skip
-        return {key: known.get(key) for key in _CONSTRAINTS}
+        return {key: known.get(key) for key in EVENT_CONSTRAINTS}
 
     def _touched_files(self) -> list[str]:
         """The uncommitted files, or else those of the last commit."""
@@ -12807,6 +12524,146 @@ def purged_paths() -> list[str]:
     theirs = persons_paths()
     paths = [*(path for path in map(home, HOME_ENTRIES) if path not in theirs), *filter(is_private, outboxes())]
     return [path for path in paths if not (setting("wiki.path") and inside(wiki_folder(), path))]
+
+
+# ══ Short cut ═════════════════════════════════════════════════════════════════════════════════════════════════════════
+
+
+# Agents make a dozen tool calls for each prompt, nearly all get nothing from us, and loading this file is most of what
+# they cost. So a hook leaves a watch list for its folder: words of which a call must have some to concern a guard or a
+# lesson. The list holds while the files that it was made from are unchanged. In any doubt the whole hook runs.
+SHORT_CUT = "memory_short_cut"  # the module, beside an installed memory.py, that holds a copy of `has_nothing_to_say`
+
+
+def has_nothing_to_say(host: str) -> bool:
+    """Whether the event on standard input is a tool call that the watch list clears. If not, it can be read again.
+
+    This runs on its own, so it uses nothing else in this file, and no module that is slow to import.
+    """
+    import io
+    import os
+    import select
+    import sys
+    import time
+    from _json import make_scanner
+
+    class Parsing:  # what `json` would pass, had we the time to import it
+        strict, object_hook, object_pairs_hook = True, None, None
+        parse_float, parse_int, parse_constant = float, int, float
+
+    def plain(value: object) -> str:
+        return str(value).replace('"', "").replace("'", "").replace("\\", "")
+
+    def stamp(path: str) -> str:
+        info = os.stat(path) if os.path.exists(path) else None
+        return f"{info.st_mtime_ns:x}.{info.st_ctime_ns:x}.{info.st_size:x}" if info else ""
+
+    try:
+        if not select.select([0], [], [], 0.05)[0]:
+            return False
+        data = bytearray()
+        end = time.monotonic() + 0.7  # a host may leave the pipe open
+        while len(data) < 50_000_000 and select.select([0], [], [], max(end - time.monotonic(), 0))[0]:
+            if not (chunk := os.read(0, 1 << 16)):
+                break
+            data += chunk
+        sys.stdin = io.TextIOWrapper(io.BytesIO(data))
+        if b'"tool_name"' not in data:
+            return False
+        parse = make_scanner(Parsing)  # type: ignore[arg-type]
+        event = parse(data.decode(), 0)[0]
+        home = os.path.expanduser(os.environ.get("MEMORY_HOME") or "~/.agent-memory")
+        with open(f"{home}/cache/watch/{host}{event['cwd'][-60:].replace('/', '-')}", encoding="utf-8") as file:
+            watch = parse(file.read(), 0)[0]
+        if watch["cwd"] != event["cwd"] or any(stamp(path) != known for path, known in watch["stamps"].items()):
+            return False
+        wanted = watch["events"][event["hook_event_name"]]
+        is_shell = event["tool_name"] in watch["shell_tools"]
+        given = event["tool_input"]
+        path = given.get("file_path") or given.get("notebook_path") or given.get("filePath") or given.get("path")
+        if is_shell or not path:  # a patch names its files within
+            call = plain(given.get("command") or given.get("cmd") or given)
+        else:  # a path may be relative, or lead through a link
+            call = plain(f"{path} {os.path.realpath(os.path.join(event['cwd'], path))}")
+        outcome = [event.get(key) for key in ("tool_response", "tool_result", "tool_output", "error", "error_message")]
+        output = plain(list(filter(None, outcome)) if is_shell and wanted["output"] else "").lower()
+        if any(word in output for word in wanted["output"]):
+            return False
+        return not any(all(word in call for word in words) for words in wanted["shell" if is_shell else "edit"])
+    except Exception:  # whatever is wrong, the whole hook can say so
+        return False
+
+
+def short_cut_source() -> bytes:
+    """The module that an install writes."""
+    lines = read_text(__file__).split("\n")[has_nothing_to_say.__code__.co_firstlineno - 1 :]
+    source = "\n".join(lines).partition("\n\n\n")[0]
+    return as_bytes(f'"""Copied from memory.py by `install`."""\n\n\n{source}\n')
+
+
+def keep_watch_list(host: Host, cwd: str, store: Store) -> None:
+    """Leave the list for a folder, unless it is there and holds, or nothing here would read it."""
+    if isinstance(host, HookedHost) and cwd.startswith("/") and os.path.isfile(os.path.join(PACK, f"{SHORT_CUT}.py")):
+        saved = read_state(_watch_list_path(host, cwd))
+        if (saved.get("cwd"), saved.get("stamps")) != (cwd, _watched_stamps(store)):
+            _write_watch_list(host, cwd, store)
+
+
+def renew_watch_lists(store: Store) -> None:
+    """After a change to a checkout's lessons, so that its agent's next call need not."""
+    for saved in map(read_state, list_folder(home("cache", "watch"))):
+        host = HOSTS.get(str(saved.get("host")))
+        if isinstance(host, HookedHost) and saved.get("root") == store.project.root:
+            _write_watch_list(host, str(saved.get("cwd")), store)
+
+
+def _watch_list_path(host: Host, cwd: str) -> str:
+    return home("cache", "watch", host.name + cwd[-60:].replace("/", "-"))
+
+
+def _write_watch_list(host: HookedHost, cwd: str, store: Store) -> None:
+    stamps = _watched_stamps(store)  # first, so that a change meanwhile shows
+    store.refresh()
+    guards = [_as_watched(prefix_words(guard.prefix)[:1]) for guard in read_guards()]
+    commands, files = _watched_triggers(store) if store.project.is_on else ([], [])
+    events = {}
+    for name, hooked in host.events.items():
+        moments = STAGES[hooked.stage]
+        if hooked.stage in ("tool", "guard", "output", "after"):
+            events[name] = {
+                "shell": guards + (commands if "tool" in moments else []),
+                "edit": files if "tool" in moments else [],
+                "output": _as_watched(ERROR_WORDS) if "error" in moments else [],
+            }
+    if not store.index.is_behind:
+        place = {"host": host.name, "cwd": cwd, "root": store.project.root}
+        watch = {**place, "stamps": stamps, "shell_tools": host.shell_tools, "events": events}
+        write_file(_watch_list_path(host, cwd), json.dumps(watch), durable=False)
+
+
+def _watched_stamps(store: Store) -> dict[str, str]:
+    """An edit by hand shows in a small shelf's files. In a large one, it waits for the worker, as in the index."""
+    paths = [*map(home, ("guards.json", "config.json", "projects.json", "format.json", "install.json")), *outboxes()]
+    paths.append(home("cache", "renames", f"{store.project.key}.json"))
+    for shelf in store.trusted:
+        paths += [shelf.path, *(list_folder(shelf.path) if store.index.size(shelf) <= SMALL_SHELF else ())]
+    return {path: stamp(path) for path in paths}
+
+
+def _watched_triggers(store: Store) -> tuple[list[list[str]], list[list[str]]]:
+    """For each command prefix its words, and for each path its longest plain part."""
+
+    def keys(kind: str) -> Iterator[str]:
+        return (key.removeprefix(kind) for key in unique(store.index.keys_starting(store.trusted, kind, most=-1)))
+
+    parts = {max(path.replace("*", "/").split("/"), key=len) for path in keys("path:")}
+    moved = renames(store.project, ask_git=False)
+    parts |= {str(new).rpartition("/")[2] for old, new in moved.items() if mentions(old, parts)}
+    return [_as_watched(words.split()) for words in keys("prefix:")], [_as_watched([part]) for part in sorted(parts)]
+
+
+def _as_watched(words: Iterable[str]) -> list[str]:
+    return [word.replace('"', "").replace("'", "").replace("\\", "") for word in words]
 
 
 # ══ Doctor ════════════════════════════════════════════════════════════════════════════════════════════════════════════
@@ -14093,86 +13950,6 @@ def _imported(fields: object, defaults: Json) -> Lesson:
     return lesson
 
 
-@command(
-    "record",
-    option("--done", "what was done", default="", metavar="TEXT"),
-    option("--next", "the exact next step", default="", metavar="TEXT"),
-    option("--blocked", "what stands in the way", default="", metavar="TEXT"),
-    option("--check", "a command to run now, whose exit code is recorded", action="append", metavar="COMMAND"),
-    number_option("--check-timeout", "seconds for each check; by default 600", 0.1, DAY, default=600),
-    option("--input", "a whole event as JSON; `-`, the default, reads stdin", metavar="FILE"),
-    flag("--from-hook", "build the event from the project's state"),
-    option("--boundary", "what has ended, for --from-hook", choices=BOUNDARIES),
-    flag("--flush-degraded", "deliver again what could not be delivered"),
-    number_option("--limit", "most receipts to flush; by default 25", 1, 100_000, default=25),
-    option("--project-root", "the project's folder; by default this one", default=".", metavar="DIR"),
-)
-def _record(args: argparse.Namespace) -> Report:
-    """Record where the work stands, so that any later session can go on from there."""
-    done, upcoming, blocker = (text.strip() for text in (args.done, args.next, args.blocked))
-    is_short = bool(done or upcoming or blocker or args.check)
-    forms = [is_short, args.input, args.from_hook, args.flush_degraded]
-    if sum(map(bool, forms)) > 1 or args.from_hook != bool(args.boundary):
-        raise Refusal("record takes one of: --done and --next, --input, --from-hook with --boundary, --flush-degraded")
-    if not os.path.isdir(args.project_root):
-        raise Refusal("--project-root must be a folder")
-    place = Workplace(find_project(args.project_root), args.project_root)
-    recorder = Recorder(place)
-    if args.flush_degraded:
-        register(place.project)
-        counts = recorder.flush(args.limit)
-        return _in_words_or_json(
-            counts, "Delivered {delivered}; {stillDegraded} failed again, and {unvisited} wait.".format(**counts)
-        )
-    done = clip(event_text(done), 4000)
-    replay = args.from_hook or is_short
-    if is_short:
-        checks = [run_check(check, args.project_root, args.check_timeout) for check in args.check or ()]
-        event = check_event(place.short_event(done, upcoming, blocker, checks))
-        source = ""
-    else:
-        event, source = _whole_event(args, place)
-    if home_is_writable():
-        register(place.project)
-        outcome = recorder.record(event, replay=replay, source=source, done=done)
-    else:
-        path = post("record", place.project, root=place.root, event=event, replay=replay, done=done)
-        reason = "the home is read-only here; the next hook records it"
-        delivery = {"transport": "outbox", "status": "degraded", "reason": reason}
-        outcome = {"status": "degraded", "eventId": event["eventId"], "memory": delivery, "receipt": path}
-    if args.check:
-        outcome["verification"] = event["verification"]
-        for check in (check for check in event["verification"] if check["exitCode"]):
-            say(f"memory: `{check['command']}` exited {check['exitCode']}, so the work is not recorded as complete")
-    said = "That was recorded already." if outcome["status"] == "duplicate" else "Recorded."
-    if outcome["status"] == "degraded":
-        said = "Recorded, but not delivered yet. The worker tries again, and so does `record --flush-degraded`."
-    return _in_words_or_json(
-        outcome, joined(" ", said, upcoming and "The next session here starts with the next step.")
-    )
-
-
-def _in_words_or_json(outcome: Json, words: str) -> Report:
-    """The recorder's format prescribes JSON, so only a person who reads the answer gets words."""
-    return Report(outcome, words if has_person() and sys.stdout.isatty() else json.dumps(outcome))
-
-
-def _whole_event(args: argparse.Namespace, place: Workplace) -> tuple[Json, str]:
-    """The event that was given or that a hook stands for, and the source of the state that it was held against."""
-    if args.from_hook:
-        state, source = place.position()
-        event = check_event(place.hook_event(args.boundary, state))
-    else:
-        text = read_text(args.input or "-", 8 * MAX_EVENT_BYTES) if args.input or not has_person() else ""
-        if not text.strip():
-            raise Refusal('record needs something to record, such as --done "..." --next "...", or an event as JSON')
-        event = check_event(parse_json(text, "the event"))
-        state, source = place.position() if place.uses_prometheus else ({}, "")
-    if source == "cli":
-        check_against_state(event, state)
-    return event, source
-
-
 @command("feedback", ID, option("verdict", "whether it helped", choices=("up", "down")))
 def _feedback(args: argparse.Namespace) -> Report:
     """Say that a lesson helped, or that it was wrong."""
@@ -14305,81 +14082,6 @@ def _share(args: argparse.Namespace) -> Report:
     return Report(shared.as_json(), f"Shared {short_id(shared.id)}: {shared.text}\n{advice}")
 
 
-@command(
-    "guard",
-    option("id", ID.help, nargs="?"),
-    option("prefix", "a program with its subcommand and any flags, such as 'git push --force'", nargs="?"),
-    flag("--off", "lift this lesson's guards"),
-    flag("--dry-run", "only show what it would have refused in your past sessions"),
-    YES,
-)
-def _guard(args: argparse.Namespace) -> Report:
-    """Have hooks refuse a command, with a lesson as the reason. It stops slips, and is no sandbox. Alone, it lists."""
-    if args.off and (args.prefix or args.dry_run or not args.id):
-        raise Refusal("--off takes a lesson's id and nothing else: it lifts all of that lesson's guards")
-    store = current_store()
-    history: Json = {}
-    if args.off:
-        _lift_guards(store, args.id, args.yes)
-    elif args.id:
-        lesson = store.lesson(args.id)
-        guard = _new_guard(store.owning(lesson), lesson, one_line(args.prefix or ""))
-        history = _would_refuse(guard)
-        if args.dry_run:
-            return Report([{**guard.fields(), **history}], joined("\n", _refusals_text(history), NOTHING_CHANGED))
-        say(_refusals_text(history))
-        confirm(f"{clip(lesson.text, 300)}\nRefuse `{guard.prefix}` with that as the reason?", args.yes)
-        if store.owning(lesson) is store:
-            register(store.project)
-        with undoable(store, "guard", [lesson]):
-            change_guards(store, [old for old in guards_of(lesson) if old.prefix == guard.prefix], [guard])
-    guards = [guard for guard in read_guards() if guard.holds]
-    rows = [{**guard.fields(), **(history if guard is guards[-1] else {})} for guard in guards]
-    lines = (f"{short_id(x.id)}  refuses `{x.prefix}` in {x.project or 'every project'}" for x in guards)
-    return Report(rows, "\n".join(lines) or "No guards.")
-
-
-def _lift_guards(store: Store, prefix: str, yes: bool) -> None:
-    """A guard can outlast its lesson, so its own id comes first."""
-    digits = id_digits(prefix.strip().lower())
-    guards = [guard for guard in read_guards() if id_digits(guard.id).startswith(digits)]
-    if len(digits) < MIN_SESSION_DIGITS or len({guard.id for guard in guards}) != 1:
-        guards = guards_of(store.lesson(prefix))
-    confirm(f"Lift the guards of {short_id(digits)}?", yes)
-    with undoable(store, f"guard --off {short_id(digits)}"):
-        change_guards(store, lifted=guards)
-
-
-def _new_guard(store: Store, lesson: Lesson, prefix: str) -> Guard:
-    if lesson.scope == "pool" or lesson.state != "active":
-        raise Refusal("a guard needs an active lesson that is not from a pool")
-    if not places_running(prefix, prefix, os.sep) or len(written_commands(prefix)) > 1 or scrub(prefix) != prefix:
-        raise Refusal("a guard needs the start of one command, with no secret in it")
-    if re.search(r"\w\*| \* ", prefix):
-        raise Refusal("a prefix is whole words and no pattern: `git push` covers all that follows them")
-    place = "" if lesson.scope == "personal" else store.project.key
-    return Guard(lesson.id, prefix, clip(neutral(lesson.text), LESSON_BYTES), place, lesson.path, stands_alone=True)
-
-
-def _would_refuse(guard: Guard) -> Json:
-    """Its matches among past commands. Of a guard for every project, only this one's are quoted."""
-    here = guard.project or find_project().key
-    count = 0
-    examples = []
-    for project in (project for project in all_projects() if guard.project in ("", project.key)):
-        entries = (entry for path, _ in journals(project) for entry, _ in read_journal(path) if entry.role == "command")
-        found = [entry.text for entry in entries if places_running(entry.text, guard.prefix, project.root)]
-        count += len(found)
-        examples += [clip(one_line(text), 200) for text in found if project.key == here]
-    return {"would_refuse": count, "examples": unique(reversed(examples))[:5]}
-
-
-def _refusals_text(history: Json) -> str:
-    opening = f"It would have refused {plural(history['would_refuse'], 'command')} in your past sessions"
-    lines = [opening + (", such as:" if history["examples"] else "."), *(f"  {x}" for x in history["examples"])]
-    return "\n".join([*lines, "A guard stops slips. It is no sandbox: a script or an alias gets past it."])
-
-
 @command("curate", DRY_RUN, flag("--no-model", "merge only what is plainly the same"))
 def _curate(args: argparse.Namespace) -> Report:
     """Archive what is weak, old and unused, merge near-duplicates, and show conflicts. The worker does so weekly."""
@@ -14469,11 +14171,171 @@ def _restore(args: argparse.Namespace) -> Report:
         return _all_reported([*(_reported("Restored", restore(store.owning(x), x)) for x in lessons), *unmuted])
 
 
+# ══ Guard command ═════════════════════════════════════════════════════════════════════════════════════════════════════
+
+
+@command(
+    "guard",
+    option("id", ID.help, nargs="?"),
+    option("prefix", "a program with its subcommand and any flags, such as 'git push --force'", nargs="?"),
+    flag("--off", "lift this lesson's guards"),
+    flag("--dry-run", "only show what it would have refused in your past sessions"),
+    YES,
+)
+def _guard(args: argparse.Namespace) -> Report:
+    """Have hooks refuse a command, with a lesson as the reason. It stops slips, and is no sandbox. Alone, it lists."""
+    if args.off and (args.prefix or args.dry_run or not args.id):
+        raise Refusal("--off takes a lesson's id and nothing else: it lifts all of that lesson's guards")
+    store = current_store()
+    history: Json = {}
+    if args.off:
+        _lift_guards(store, args.id, args.yes)
+    elif args.id:
+        lesson = store.lesson(args.id)
+        guard = _new_guard(store.owning(lesson), lesson, one_line(args.prefix or ""))
+        history = _would_refuse(guard)
+        if args.dry_run:
+            return Report([{**guard.fields(), **history}], joined("\n", _refusals_text(history), NOTHING_CHANGED))
+        say(_refusals_text(history))
+        confirm(f"{clip(lesson.text, 300)}\nRefuse `{guard.prefix}` with that as the reason?", args.yes)
+        if store.owning(lesson) is store:
+            register(store.project)
+        with undoable(store, "guard", [lesson]):
+            change_guards(store, [old for old in guards_of(lesson) if old.prefix == guard.prefix], [guard])
+    guards = [guard for guard in read_guards() if guard.holds]
+    rows = [{**guard.fields(), **(history if guard is guards[-1] else {})} for guard in guards]
+    lines = (f"{short_id(x.id)}  refuses `{x.prefix}` in {x.project or 'every project'}" for x in guards)
+    return Report(rows, "\n".join(lines) or "No guards.")
+
+
+def _lift_guards(store: Store, prefix: str, yes: bool) -> None:
+    """A guard can outlast its lesson, so its own id comes first."""
+    digits = id_digits(prefix.strip().lower())
+    guards = [guard for guard in read_guards() if id_digits(guard.id).startswith(digits)]
+    if len(digits) < MIN_SESSION_DIGITS or len({guard.id for guard in guards}) != 1:
+        guards = guards_of(store.lesson(prefix))
+    confirm(f"Lift the guards of {short_id(digits)}?", yes)
+    with undoable(store, f"guard --off {short_id(digits)}"):
+        change_guards(store, lifted=guards)
+
+
+def _new_guard(store: Store, lesson: Lesson, prefix: str) -> Guard:
+    if lesson.scope == "pool" or lesson.state != "active":
+        raise Refusal("a guard needs an active lesson that is not from a pool")
+    if not places_running(prefix, prefix, os.sep) or len(written_commands(prefix)) > 1 or scrub(prefix) != prefix:
+        raise Refusal("a guard needs the start of one command, with no secret in it")
+    if re.search(r"\w\*| \* ", prefix):
+        raise Refusal("a prefix is whole words and no pattern: `git push` covers all that follows them")
+    place = "" if lesson.scope == "personal" else store.project.key
+    return Guard(lesson.id, prefix, clip(neutral(lesson.text), LESSON_BYTES), place, lesson.path, stands_alone=True)
+
+
+def _would_refuse(guard: Guard) -> Json:
+    """Its matches among past commands. Of a guard for every project, only this one's are quoted."""
+    here = guard.project or find_project().key
+    count = 0
+    examples = []
+    for project in (project for project in all_projects() if guard.project in ("", project.key)):
+        entries = (entry for path, _ in journals(project) for entry, _ in read_journal(path) if entry.role == "command")
+        found = [entry.text for entry in entries if places_running(entry.text, guard.prefix, project.root)]
+        count += len(found)
+        examples += [clip(one_line(text), 200) for text in found if project.key == here]
+    return {"would_refuse": count, "examples": unique(reversed(examples))[:5]}
+
+
+def _refusals_text(history: Json) -> str:
+    opening = f"It would have refused {plural(history['would_refuse'], 'command')} in your past sessions"
+    lines = [opening + (", such as:" if history["examples"] else "."), *(f"  {x}" for x in history["examples"])]
+    return "\n".join([*lines, "A guard stops slips. It is no sandbox: a script or an alias gets past it."])
+
+
+# ══ Record command ════════════════════════════════════════════════════════════════════════════════════════════════════
+
+
+@command(
+    "record",
+    option("--done", "what was done", default="", metavar="TEXT"),
+    option("--next", "the exact next step", default="", metavar="TEXT"),
+    option("--blocked", "what stands in the way", default="", metavar="TEXT"),
+    option("--check", "a command to run now, whose exit code is recorded", action="append", metavar="COMMAND"),
+    number_option("--check-timeout", "seconds for each check; by default 600", 0.1, DAY, default=600),
+    option("--input", "a whole event as JSON; `-`, the default, reads stdin", metavar="FILE"),
+    flag("--from-hook", "build the event from the project's state"),
+    option("--boundary", "what has ended, for --from-hook", choices=BOUNDARIES),
+    flag("--flush-degraded", "deliver again what could not be delivered"),
+    number_option("--limit", "most receipts to flush; by default 25", 1, 100_000, default=25),
+    option("--project-root", "the project's folder; by default this one", default=".", metavar="DIR"),
+)
+def _record(args: argparse.Namespace) -> Report:
+    """Record where the work stands, so that any later session can go on from there."""
+    done, upcoming, blocker = (text.strip() for text in (args.done, args.next, args.blocked))
+    is_short = bool(done or upcoming or blocker or args.check)
+    forms = [is_short, args.input, args.from_hook, args.flush_degraded]
+    if sum(map(bool, forms)) > 1 or args.from_hook != bool(args.boundary):
+        raise Refusal("record takes one of: --done and --next, --input, --from-hook with --boundary, --flush-degraded")
+    if not os.path.isdir(args.project_root):
+        raise Refusal("--project-root must be a folder")
+    place = Workplace(find_project(args.project_root), args.project_root)
+    recorder = Recorder(place)
+    if args.flush_degraded:
+        register(place.project)
+        counts = recorder.flush(args.limit)
+        return _in_words_or_json(
+            counts, "Delivered {delivered}; {stillDegraded} failed again, and {unvisited} wait.".format(**counts)
+        )
+    done = clip(event_text(done), 4000)
+    replay = args.from_hook or is_short
+    if is_short:
+        checks = [run_check(check, args.project_root, args.check_timeout) for check in args.check or ()]
+        event = check_event(place.short_event(done, upcoming, blocker, checks))
+        source = ""
+    else:
+        event, source = _whole_event(args, place)
+    if home_is_writable():
+        register(place.project)
+        outcome = recorder.record(event, replay=replay, source=source, done=done)
+    else:
+        path = post("record", place.project, root=place.root, event=event, replay=replay, done=done)
+        reason = "the home is read-only here; the next hook records it"
+        delivery = {"transport": "outbox", "status": "degraded", "reason": reason}
+        outcome = {"status": "degraded", "eventId": event["eventId"], "memory": delivery, "receipt": path}
+    if args.check:
+        outcome["verification"] = event["verification"]
+        for check in (check for check in event["verification"] if check["exitCode"]):
+            say(f"memory: `{check['command']}` exited {check['exitCode']}, so the work is not recorded as complete")
+    said = "That was recorded already." if outcome["status"] == "duplicate" else "Recorded."
+    if outcome["status"] == "degraded":
+        said = "Recorded, but not delivered yet. The worker tries again, and so does `record --flush-degraded`."
+    return _in_words_or_json(
+        outcome, joined(" ", said, upcoming and "The next session here starts with the next step.")
+    )
+
+
+def _in_words_or_json(outcome: Json, words: str) -> Report:
+    """The recorder's format prescribes JSON, so only a person who reads the answer gets words."""
+    return Report(outcome, words if has_person() and sys.stdout.isatty() else json.dumps(outcome))
+
+
+def _whole_event(args: argparse.Namespace, place: Workplace) -> tuple[Json, str]:
+    """The event that was given or that a hook stands for, and the source of the state that it was held against."""
+    if args.from_hook:
+        state, source = place.position()
+        event = check_event(place.hook_event(args.boundary, state))
+    else:
+        text = read_text(args.input or "-", 8 * MAX_EVENT_BYTES) if args.input or not has_person() else ""
+        if not text.strip():
+            raise Refusal('record needs something to record, such as --done "..." --next "...", or an event as JSON')
+        event = check_event(parse_json(text, "the event"))
+        state, source = place.position() if place.uses_prometheus else ({}, "")
+    if source == "cli":
+        check_against_state(event, state)
+    return event, source
+
+
 # ══ Distill command ═══════════════════════════════════════════════════════════════════════════════════════════════════
 
 
 LONG_READ = 20  # transcripts, from which on progress is shown with no terminal too
-_RUNNING_AGENT = "the running agent"  # the account of whoever answers `--prompt`
 
 
 @command(
@@ -14504,21 +14366,21 @@ def _distill(args: argparse.Namespace) -> Report:
     use_model = not (args.no_model or args.dry_run)
     has_backlog = args.history and not are_named
     if has_backlog and args.prompt:
-        return _give_digest(reading.index)
+        return give_digest(reading.index)
     if has_backlog and args.dry_run:
-        return _backlog_estimate(reading)
+        return backlog_estimate(reading)
     if use_model and has_backlog and not args.answer:
         queue_backlog()
     elif use_model:
         since = "" if are_named else now(time.time() - RECENT_DAYS * DAY)
-        _queue(reading.bookmarks, since, "named" if are_named else "new")
+        queue_sessions(reading.bookmarks, since, "named" if are_named else "new")
     read = {bookmark.transcript for bookmark in reading.bookmarks}
     jobs = [job for job in queued_jobs() if not are_named or job.transcript in read]
     failures = []
     if args.answer:
-        _take_answer(args.answer, jobs, are_named, reading)
+        take_answer(args.answer, jobs, are_named, reading)
     elif args.prompt:
-        return _give_prompt(jobs, are_named, reading.index)
+        return give_prompt(jobs, are_named, reading.index)
     elif use_model:
         failures = model_pass(jobs, reading.tally, reading.index, asked=True)
     for problem in [*reading.problems.values(), *map(describe, failures)]:
@@ -14618,7 +14480,7 @@ class Reading:
         return "\n".join([" ".join(sentences), *listed, *more])
 
 
-def _queue(bookmarks: Sequence[Bookmark], since: str, reading: str) -> None:
+def queue_sessions(bookmarks: Sequence[Bookmark], since: str, reading: str) -> None:
     """Queue the sessions that were active since some time, the latest last: that is the one served first.
 
     One that is named, or whose provider is not known, goes to the provider that this environment gives its host.
@@ -14638,12 +14500,15 @@ def _queue(bookmarks: Sequence[Bookmark], since: str, reading: str) -> None:
                 queue_with_history(bookmark, route, reading)
 
 
+# ══ Backlog ═══════════════════════════════════════════════════════════════════════════════════════════════════════════
+
+
 def queue_backlog() -> None:
     """Queue every old session, those whose transcripts are gone too."""
-    _queue(list(Bookmark.all()), "", "history")
+    queue_sessions(list(Bookmark.all()), "", "history")
 
 
-def _unread_by_account(bookmarks: Iterable[Bookmark]) -> dict[tuple[str, str], list[Bookmark]]:
+def unread_by_account(bookmarks: Iterable[Bookmark]) -> dict[tuple[str, str], list[Bookmark]]:
     """The sessions that a digest could hold, oldest first, by project and account."""
     groups: dict[tuple[str, str], list[Bookmark]] = {}
     for bookmark in sorted(bookmarks, key=lambda bookmark: bookmark.journal):
@@ -14658,7 +14523,7 @@ def backlog_costs(reading: Reading) -> list[int]:
     projects = {**reading.projects, **{project.key: project for project in all_projects()}}
     bookmarks = {bookmark.transcript: bookmark for bookmark in [*Bookmark.all(), *reading.bookmarks]}
     costs = []
-    for (key, account), group in _unread_by_account(bookmarks.values()).items():
+    for (key, account), group in unread_by_account(bookmarks.values()).items():
         if key not in projects or not projects[key].is_on:
             continue
         digests = [Digest(Store(projects[key], reading.index), account)]
@@ -14673,14 +14538,18 @@ def backlog_costs(reading: Reading) -> list[int]:
     return costs
 
 
-def _backlog_estimate(reading: Reading) -> Report:
+def backlog_estimate(reading: Reading) -> Report:
     costs = backlog_costs(reading)
     data = {**reading.tally.as_json(), "backlog": len(queued_jobs()), "unreadable": reading.problems}
     estimate = f"A model would read the backlog in {plural(len(costs), 'call')} and about {sum(costs):,} tokens."
     return Report({**data, "calls": len(costs), "tokens": sum(costs)}, f"{reading.text()}\n{estimate}")
 
 
+# ══ Agent as model ════════════════════════════════════════════════════════════════════════════════════════════════════
+
+
 # With `--prompt` and `--answer` the running agent plays the model, and its answer gets the same checks.
+_RUNNING_AGENT = "the running agent"  # the account of whoever answers `--prompt`
 
 
 def _waiting_chunk(jobs: Sequence[Job], are_named: bool, index: Index) -> Chunk | None:
@@ -14700,7 +14569,7 @@ def _waiting_chunk(jobs: Sequence[Job], are_named: bool, index: Index) -> Chunk 
     return None
 
 
-def _give_prompt(jobs: Sequence[Job], are_named: bool, index: Index) -> Report:
+def give_prompt(jobs: Sequence[Job], are_named: bool, index: Index) -> Report:
     if not (chunk := _waiting_chunk(jobs, are_named, index)):
         return Report({"prompt": None}, "No session waits for a model.")
     prompted = {**chunk.job.fields(), "offset": chunk.start, "end": chunk.end}
@@ -14709,11 +14578,11 @@ def _give_prompt(jobs: Sequence[Job], are_named: bool, index: Index) -> Report:
     return Report({"prompt": prompt, "session": chunk.journal.session.id}, prompt)
 
 
-def _give_digest(index: Index) -> Report:
+def give_digest(index: Index) -> Report:
     """The next digest of this project's backlog. Nothing is queued, so no other model reads it."""
     project = find_project()
     bookmarks = [bookmark for bookmark in Bookmark.all() if bookmark.project == project.key and project.is_on]
-    for group in _unread_by_account(filter(_may_be_prompted, bookmarks)).values():
+    for group in unread_by_account(filter(_may_be_prompted, bookmarks)).values():
         digest = Digest(Store(project, index), _RUNNING_AGENT)
         for bookmark in group:
             start = unread_from(Journal.of(bookmark))
@@ -14743,7 +14612,7 @@ def _prompted_digest(index: Index) -> Digest | None:
     return digest
 
 
-def _take_answer(path: str, jobs: Sequence[Job], are_named: bool, reading: Reading) -> None:
+def take_answer(path: str, jobs: Sequence[Job], are_named: bool, reading: Reading) -> None:
     """The answer is for the digest or chunk that was last prompted, as it was then: a session may have gone on."""
     index = reading.index
     digest = None if are_named else _prompted_digest(index)
@@ -16323,6 +16192,204 @@ def edits_files(line: str) -> bool:
         return False
     unquoted = re.sub(r"""'[^']*'|"[^"]*\"""", "''", _without_heredocs(line[:MAX_SHELL_LINE]))
     return bool(re.search(_EDITING, unquoted))
+
+
+# ══ Guarded commands ══════════════════════════════════════════════════════════════════════════════════════════════════
+
+
+# A guard names a program, its subcommands and arguments in order, and its flags in any order.
+# For each command: its flags' other spellings, and after `|` the flags that take a value. Any other then takes none.
+_SPELLINGS = {
+    "git": "| C c git-dir work-tree namespace config-env",
+    "git add": "f=force A=all |",
+    "git branch": "d=delete f=force D=delete+force m=move M=move+force |",
+    "git checkout": "f=force | b B",
+    "git clean": "f=force n=dry-run | e exclude",
+    "git commit": "n=no-verify a=all m=message F=file | message file C c t author date fixup squash trailer",
+    "git merge": "m=message | message s X",
+    "git push": "f=force d=delete u=set-upstream n=dry-run | o push-option repo",
+    "git rebase": "i=interactive x=exec | exec onto s X",
+    "git reset": "|",
+    "git rm": "f=force |",
+    "git switch": "f=discard-changes force=discard-changes | c C",
+    "git tag": "d=delete f=force m=message | message",
+    "gh": "R=repo d=draft t=title b=body B=base F=body-file | repo title body base body-file",
+    "rm": "r=recursive R=recursive f=force |",
+    "chmod": "R=recursive |",
+    "chown": "R=recursive |",
+    "make": "C=directory f=file | directory file",
+    "docker": "f=force a=all v=volumes | H context config",
+    "kubectl": "n=namespace A=all-namespaces f=filename | namespace filename context kubeconfig l selector",
+    "npm": "g=global f=force w=workspace | workspace prefix tag registry",
+    "terraform": "| var var-file target",
+}
+_SUBCOMMANDS = {
+    "npm i": "install", "npm add": "install", "npm rm": "uninstall", "npm remove": "uninstall", "npm un": "uninstall",
+    "pnpm i": "install", "pnpm rm": "remove", "bun i": "install", "bun rm": "remove", "helm delete": "uninstall",
+}  # fmt: skip
+_IN_ANY_ORDER = ("rm", "chmod", "chown", "make", "git add", "git push", "git rm")  # their arguments name no subcommand
+_STARTERS = frozenset(  # run the command that follows them, as WRAPPERS do
+    """bash bunx caffeinate doas ionice npx rtk rtk:proxy setsid sh stdbuf uvx watch zsh bundle:exec direnv:exec
+    npm:exec pnpm:dlx pnpm:exec poetry:run python:-m python3:-m uv:run""".split()
+)
+_BARE_OPTIONS = {("sudo", "-n"), ("sudo", "-s"), ("sudo", "-k"), ("bash", "-u"), ("sh", "-u")}  # take no value
+_MOVING = ("-C", "--directory", "-chdir", "--prefix", "--cwd")  # options that name the folder to work in
+MAX_GUARDED_WORDS = 2000  # that are read of one command
+MAX_LAYERS = 20  # of wrappers round one
+MAX_PLACES = 50  # in which one line runs it
+
+
+class Invocation(Record):
+    """One command, with its flags under their long names."""
+
+    program: str  # as written
+    variables: frozenset[str]  # that are set for it
+    flags: frozenset[str]  # `name`, and `name=value` where it has or may have one
+    arguments: Sequence[tuple[str, str]]  # each with the `name=value` that it would be, if the flag before took one
+    command: str  # the program's name, and its subcommand if that has spellings of its own
+
+
+def places_running(line: str, prefix: str, cwd: str) -> list[str]:
+    """The folders in which a shell line runs what a guard's prefix names. Empty if it does not."""
+    name = prefix_words(prefix)[:1]
+    written = written_commands(prefix)
+    if not name or not written or name[0] not in re.sub(r"[\"'\\]", "", line):
+        return []
+    wanted = _invocation(*next(_layers(written[-1], frozenset()), ([""], frozenset())))
+    folders = []
+    exported: frozenset[str] = frozenset()
+    for tokens in written_commands(line):
+        for words, variables in _layers(tokens, exported):
+            if words[0] in ("cd", "pushd"):
+                cwd = _moved(cwd, words[-1])
+            elif words[0] == "export":
+                exported |= set(words[1:])
+            elif _is_covered(_invocation(words, variables), wanted, cwd):
+                parts = [part for word in words for part in word.split("=", 1)]
+                folders += [cwd, *(_moved(cwd, to) for option, to in zip(parts, parts[1:]) if option in _MOVING)]
+    return list(unique(folders))[:MAX_PLACES]
+
+
+def _moved(cwd: str, target: str) -> str:
+    target = os.path.expanduser(re.sub(r"^\$\{?HOME\}?", "~", target.replace("\0", "")))
+    return os.path.normpath(os.path.join(cwd, target))[:1000]
+
+
+def _layers(tokens: Sequence[str], variables: frozenset[str]) -> Iterator[tuple[list[str], frozenset[str]]]:
+    """A command's words with the variables that are set for it, then the same for what it wraps, and so on."""
+    words = _without_redirections(tokens[:MAX_GUARDED_WORDS])
+    for _ in range(MAX_LAYERS):
+        settings = list(takewhile(lambda word: "=" in word and word.partition("=")[0].isidentifier(), words))
+        variables = variables.union(settings)
+        words = words[len(settings) :]
+        if not words:
+            return
+        yield words, variables
+        words = _wrapped(words)
+
+
+def _without_redirections(tokens: Sequence[str]) -> list[str]:
+    words = []
+    is_target = False
+    for token in tokens:
+        redirection = re.match(r"""([^"'<>]*?)\d?[<>]+&?(.*)""", token, re.S) if mentions(token, "<>") else None
+        word = redirection[1] if redirection else token
+        if word and not is_target:
+            words.append(re.sub(r"""["']|^\\""", "", word))
+        is_target = bool(redirection and not redirection[2])
+    return words
+
+
+def _wrapped(words: Sequence[str]) -> list[str]:
+    """The command that a wrapper runs, such as `sudo -u ci`, `uv run` or `find -exec`."""
+    program = os.path.basename(words[0])
+    opening = ":".join([program, *words[1:2]])
+    if opening in ("command:-v", "command:-V"):
+        return []
+    if program not in WRAPPERS and _STARTERS.isdisjoint((program, opening)):
+        handover = "--" if "run" in words[1:2] or "exec" in words[1:2] else "-exec"  # as `op run -- …` does
+        return list(words[words.index(handover) + 1 :]) if handover in words else []
+    place = 2 if opening in _STARTERS and len(words) > 1 else 1
+    while place < len(words) and words[place][:1] in "-0123456789":
+        takes_one = words[place] in WRAPPER_OPTIONS and (program, words[place]) not in _BARE_OPTIONS
+        place += 2 if takes_one else 1
+    return list(words[place:])
+
+
+@cache
+def _spellings(command: str) -> tuple[dict[str, list[str]], list[str]]:
+    others, _, valued = _SPELLINGS.get(command, "").partition("|")
+    return {pair.partition("=")[0]: pair.partition("=")[2].split("+") for pair in others.split()}, valued.split()
+
+
+def _invocation(words: Sequence[str], variables: frozenset[str]) -> Invocation:
+    command = os.path.basename(words[0]).removesuffix(".exe")
+    flags: set[str] = set()
+    arguments: list[tuple[str, str]] = []
+    unsure = ""  # the flag before this word, if it may take a value
+    rest = iter(words[1:])
+    for word in rest:
+        if word == "--":
+            arguments += [(word, "") for word in rest]
+        elif word.startswith("-") and word != "-":
+            names = _flags_in(word, command, rest)
+            flags.update(names)
+            is_open = command not in _SPELLINGS and "=" not in word and not word.startswith("--no-")
+            unsure = names[-1] if is_open else ""
+        elif "=" in word and command == "make":
+            variables |= {word}
+        else:
+            word = word if arguments else _SUBCOMMANDS.get(f"{command} {word}", word)
+            if not arguments and f"{command} {word}" in _SPELLINGS:
+                command = f"{command} {word}"
+            arguments.append((word, unsure and f"{unsure}={word}"))
+            unsure = ""
+    if command == "git push":  # a refspec says what to do, as well as to which branch
+        flags.update({"+": "force", ":": "delete"}.get(word[:1], "") for word, _ in arguments)
+        arguments = [(word.lstrip("+").rpartition(":")[2].removeprefix("refs/heads/"), "") for word, _ in arguments]
+    return Invocation(words[0], variables, frozenset(flags - {""}), arguments, command)
+
+
+def _flags_in(word: str, command: str, rest: Iterator[str]) -> list[str]:
+    """The flags in one word, such as `-rf`. One that takes a value takes the rest of the word, or the next one."""
+    others, valued = _spellings(command)
+    letters, sign, value = word.lstrip("-").partition("=")
+    is_cluster = not word.startswith("--") and (bool(others) or len(letters) <= 3) and letters not in valued
+    flags = []
+    for place, given in enumerate(letters if is_cluster else [letters], 1):
+        flags += others.get(given, [given])
+        if flags[-1] in valued:
+            attached = word.lstrip("-")[place:].removeprefix("=") if is_cluster else value
+            return [*flags, f"{flags[-1]}={attached or next(rest, '')}"]
+    return [*flags, f"{flags[-1]}={value}"] if sign and flags else flags or [word]
+
+
+def _is_covered(found: Invocation, wanted: Invocation, cwd: str) -> bool:
+    """Whether a command is the guarded one, or that and more."""
+    if not _is_same_program(found.program, wanted.program, cwd) or "help" in found.flags - wanted.flags:
+        return False
+    flags = found.flags.union(pair for _, pair in found.arguments if pair)
+    if not (wanted.flags <= flags and wanted.variables <= found.variables):
+        return False
+    needed = [word for word, pair in wanted.arguments if pair not in flags]
+    if found.command in _IN_ANY_ORDER and found.command == wanted.command:
+        return set(map(os.path.normpath, needed)) <= {os.path.normpath(word) for word, _ in found.arguments}
+    for word, may_be_a_value in found.arguments:
+        if needed and os.path.normpath(word) == os.path.normpath(needed[0]):
+            del needed[0]
+        elif not may_be_a_value:
+            break
+    return not needed
+
+
+def _is_same_program(found: str, wanted: str, cwd: str) -> bool:
+    """A guarded script is known by its folder too, and an installed program by its name."""
+    if os.path.basename(found).removesuffix(".exe") != os.path.basename(wanted).removesuffix(".exe"):
+        return False
+    if "/" not in wanted or (os.path.isabs(wanted) and os.path.dirname(wanted).endswith("bin")):
+        return True
+    ending = os.path.normpath(os.path.expanduser(wanted)).lstrip("./" + os.sep)
+    return _moved(cwd, found).endswith(os.sep + ending)
 
 
 # ══ Markdown ══════════════════════════════════════════════════════════════════════════════════════════════════════════

@@ -57,15 +57,15 @@ def parts():
 
 # What each part may use besides itself and Groundwork: whole parts, or single sections of others.
 MAY_USE = {
-    "The loop": "Recall, Capture, Learning, Hosts, Search, Upkeep",
-    "Recall": "Lessons, Hooks, Capture, Walls, Errors, Store, Stances, Lesson files, Hosts, Search, Progress events, "
-    "Recorder",
+    "The loop": "Recall, Capture, Learning, Hosts, Search, Upkeep, Short cut",
+    "Recall": "Lessons, Hooks, Capture, Walls, Errors, Store, Stances, Lesson files, Checkout, Hosts, Search, "
+    "Progress events, Workplace, Recorder",
     "Capture": "Lessons, Frame, Errors, Hosts",
-    "Learning": "Lessons, Context, Guards, Capture, Hosts, Search",
-    "Hosts": "Hooks, Transcripts, Model, Host files",
+    "Learning": "Lessons, Context log, Guards, Capture, Hosts, Search",
+    "Hosts": "Hooks, Transcripts, Transcript files, Model, Host files",
     "Search": "Lessons, Recall, Capture, Walls, Errors, Store, Lesson files",
-    "Upkeep": "Lessons, Taking in, Context, Frame, Guards, Capture, Learning, Search, Host files",
-    "Install": "Short cut, Guards, Capture, Learning, Hosts, Search",
+    "Upkeep": "Lessons, Taking in, Context log, Frame, Guards, Capture, Learning, Search, Host files",
+    "Install": "Hooks, Guards, Capture, Learning, Hosts, Search",
     "Commands": "The loop, Recall, Capture, Learning, Hosts, Search, Upkeep, Install",
     "Groundwork": "Hosts, Main",  # the choices of one setting, and the file's last line
 }
