@@ -23,48 +23,49 @@ What happens between a correction and the next session:
 Markdown files are the truth, and SQLite is a cache of them. `python3 memory.py --help` lists the commands. This file
 needs Python 3.9 and nothing else; the skills beside it use the names in `__all__`.
 
-Parts 1 to 5 are the loop. Each section has one job, and a name with a leading underscore stays within its section.
+Parts 1 to 5 are the loop. On a first reading take the sections with a *, which hold the six steps and call on the rest.
+Each section has one job, and a name with a leading underscore stays within its section.
 
   1 The loop
-    Lessons            what is remembered
-    Hooks              a host's event, and our answer
+  * Lessons            what is remembered
+  * Hooks              a host's event, and our answer
     Notices            one line for the person: what was learned, recalled or retracted
-    Taking in          from a transcript to lessons, and which transcripts
-    Worker             the background work
+  * Taking in          from a transcript to lessons, and which transcripts
+  * Worker             the background work
   2 Recall
-    Recall             what to offer at each moment
+  * Recall             what to offer at each moment
     Findings           what a session or a commit has settled, in its own sentences
     Excerpts           the few sentences of a finding that bear on a prompt
-    Gate               whether an item is given, and why
-    Context            one agent's context window, and the facts for the gate
+  * Gate               whether an item is given, and why
+  * Context            one agent's context window, and the facts for the gate
     Context log        what it has been given, from one hook to the next
     Instructions       whether a file that the host loads says a lesson, or its opposite
-    Frame              the text that an agent is given
+  * Frame              the text that an agent is given
     Guards             commands that the person has had refused
   3 Capture
-    Capture            from a transcript into its journal, each step once
+  * Capture            from a transcript into its journal, each step once
     Bookmarks          how far capture has got, and what it has seen
     Transcripts        any host's file as scrubbed entries
     Transcript files   JSON lines, whole documents and compressed ones
     Whose words        what in a prompt the person typed
-    Journal            one readable file per session
+  * Journal            one readable file per session
     Past sessions      one session by its id: what was said, and the way back into it
     Commits            the commit messages that explain something
     Places             what happened last in each checkout and on each branch
   4 Learning
-    Learning           propose, check, learn
+  * Learning           propose, check, learn
     Cursors            how far each learner has read
-    Reinforcement      saving a lesson, adding to it, or taking it back
+  * Reinforcement      saving a lesson, adding to it, or taking it back
     Credit             judging a lesson by what came of it
-    Rule pass          all learning that needs no model
+  * Rule pass          all learning that needs no model
     Standing rules     the person's plain instructions, and their retractions
     Walls              errors that come from the environment
     Cures              the smallest change that got past one
     Errors             output as the signatures of what went wrong
     Sightings          which sessions have seen the same thing
     Model queue        the sessions that wait for a model
-    Model pass         which calls are made, and a model's answer as proposals
-    Digest             the person's messages from many sessions, for a model
+  * Model pass         which calls are made, and a model's answer as proposals
+  * Digest             the person's messages from many sessions, for a model
     Whole sessions     one session with its errors and answers, for a model
     Model              calls to a model, under the daily cap
     Store              looking lessons up, adding and superseding them
@@ -100,6 +101,7 @@ Parts 1 to 5 are the loop. Each section has one job, and a name with a leading u
     Host files         editing the person's settings and rules in place
     Install            wiring the hosts, all or nothing
     Short cut          passing over a tool call without loading this file
+    Several hooks      which one answers, where a plugin, a repository and an install each have theirs
     Doctor             faults, each with a fix
     Verify             the assertions of VERIFY.md
   9 Commands
@@ -364,6 +366,7 @@ STATES = ("active", "superseded", "archived")
 CANDIDATE = "candidate"  # the state of what may become a lesson, once a model or the person says so
 ALL_STATES = (*STATES, CANDIDATE)
 SHORT_ID = 8  # digits that are shown of an id; fewer never name another project's lesson or session
+MIN_ID_DIGITS = 6  # of an id that may be of several kinds, or a model's guess: fewer would name something by chance
 
 
 class Evidence(Record):
@@ -502,7 +505,6 @@ STAGES: dict[str, tuple[str, ...]] = {
     "end": (),  # of a session, or of its context before a compaction
 }
 MAX_NOTICE_BYTES = 1000
-HEAD_START = 0.25  # seconds
 
 
 class Event(Record):
@@ -570,7 +572,7 @@ def _answer_hook(arguments: Sequence[str], began: float, patience: float) -> Non
     is_vendored = "--vendored" in arguments
     is_plugin = "--plugin" in arguments
     is_personal = host.name == arguments[0].lower() and not (is_vendored or is_plugin)
-    if not is_personal and (host.name in installed_hosts() or not _is_first_to_hear(host, event, arguments[:2])):
+    if not is_personal and (host.name in installed_hosts() or not is_first_to_hear(host, event, arguments[:2])):
         return  # the person's own install for a host answers in place of any other hook
     try:
         if _refuses(host, event):  # first, since it must hold whatever else is broken
@@ -581,11 +583,8 @@ def _answer_hook(arguments: Sequence[str], began: float, patience: float) -> Non
         HookCall(host, event, index, is_vendored).answer(began)
     except Refusal as error:  # only the person can mend a broken file
         if event.stage == "start":
-            _reply(
-                host,
-                event,
-                Answer(notice=joined(" ", f"memory.py recalls nothing: {describe(error)}", guards_warning())),
-            )
+            notice = joined(" ", f"memory.py recalls nothing: {describe(error)}", guards_warning())
+            _reply(host, event, Answer(notice=notice))
         raise
 
 
@@ -599,28 +598,6 @@ def _refuses(host: Host, event: Event) -> bool:
             where = {"session": event.session[:100], "host": host.name, "project": find_project(event.cwd or ".").key}
             write_ledger("guard", **where, id=guard.id)
     return bool(guard)
-
-
-def _is_first_to_hear(host: Host, event: Event, arguments: Sequence[str]) -> bool:
-    """A plugin, a vendored pack and another host's settings may each bring us one event. The first answers it.
-
-    A plugin that has been seen gets a head start, since it knows more than the team's lessons.
-    """
-    caller = "".join(arguments)
-    plugin_mark = home("chores", f"plugin-{host.name}")
-    log = ContextLog(event.session, event.agent)
-    heard = checksum(repr(event))
-    if not os.access(home(), os.W_OK) and not home_is_writable():
-        return True
-    if "--plugin" in arguments and not os.path.exists(plugin_mark):
-        write_file(plugin_mark, "", durable=False)
-    elif "--plugin" not in arguments and os.path.exists(plugin_mark):
-        head_start = Deadline(HEAD_START)
-        while not (log.hearers(heard) - {caller} or head_start.has_passed):
-            time.sleep(0.01)
-        if head_start.has_passed:
-            remove_file(plugin_mark)
-    return log.claim(heard, caller)
 
 
 def _reply(host: Host, event: Event, answer: Answer) -> None:
@@ -784,8 +761,9 @@ _NEXT_STEP = {"learned": "forget", "retracted": "restore", "recalled": "why"}  #
 
 def keep_as_news(project: Project, recalled: Sequence[Hit]) -> None:
     """For a host that shows no notice at the moment of recall."""
-    for lesson in lessons_in(recalled) if setting("notices.level") == "all" else ():
-        write_file(project.folder("news", f"recalled-{id_digits(lesson.id)}"), "", durable=False)
+    if setting("notices.level") == "all":
+        for lesson in lessons_in(recalled):
+            write_file(project.folder("news", f"recalled-{id_digits(lesson.id)}"), "", durable=False)
 
 
 def take_news(project: Project, index: Index) -> str:
@@ -794,7 +772,9 @@ def take_news(project: Project, index: Index) -> str:
     news: dict[str, list[Lesson]] = {verb: [] for verb in _NEXT_STEP}
     for path in paths:
         remove_file(path)
-    for path in paths if paths and setting("notices.level") != "none" else ():
+    if not paths or setting("notices.level") == "none":
+        return ""
+    for path in paths:
         verb, _, digits = os.path.basename(path).partition("-")
         for lesson in Store(project, index).with_ids([digits])[:1]:
             if verb in news and (lesson.state == "active") != (verb == "retracted"):  # else it is stale by now
@@ -1126,9 +1106,7 @@ def recall(
 REPEATS_BYTES = 3000  # of the start block, for habits and walls
 WALL_BYTES = 1200  # of those, that walls keep however many habits there are
 MAX_WALLS = 14
-LATEST = (
-    3  # habits, and walls, that have a place however seldom they were met: a correction must reach the next session
-)
+LATEST = 3  # habits, and walls, that have a place however rare they are: a correction must reach the next session
 MAX_START_LESSONS = 8  # besides those: more would be loosely related, which makes agents worse
 BRANCH_COVERAGE = 0.3  # of a branch's name, that a lesson about it has
 RECENT_EDIT_SECONDS = 3 * DAY  # a file changed since is part of today's work
@@ -1285,7 +1263,7 @@ def _is_finished(since_last_edit: Sequence[Entry], edited: Sequence[str], projec
 
 def _closing(answer: str) -> str:
     """An agent's last words: what is left, if they say, and else how they begin."""
-    lines = [line.strip("-*# ").replace("**", "") for line in "".join(answer.split("```")[::2]).split("\n")]
+    lines = [line.strip("-*# ").replace("**", "") for line in without_code(answer).split("\n")]
     first = next((place for place, line in enumerate(lines) if re.search(_LEFT_TO_DO, line)), 0)
     return clip(one_line(" ".join(line for line in lines[first:] if not line.startswith("|"))), CLOSING_BYTES)
 
@@ -1633,9 +1611,8 @@ def _turns_of(exchange: Sequence[Entry], is_reply: bool, has_worked: bool) -> It
             claims = list(filter(_is_lasting_claim, said))
             is_outcome = is_reply and not has_worked
             stated = claims if is_outcome and len(entry.text) <= BRIEF_ANSWER else _settling(claims)
-            stated = [
-                text for text in stated if is_outcome or re.search(CAUSE, text) or not re.search(_UNFINISHED, text)
-            ]
+            if not is_outcome:
+                stated = [text for text in stated if re.search(CAUSE, text) or not re.search(_UNFINISHED, text)]
             others = [text for text in (claims if has_worked else said) if text not in stated]
             kinds = {"told": others, "outcome" if is_outcome else "agent": stated}
         elif entry.role == "agent" and re.search(CAUSE, entry.text):  # in the midst of work, little else lasts
@@ -1664,7 +1641,7 @@ def _settling(sentences: Sequence[str]) -> list[str]:
 
 def _sentences(markdown: str) -> Iterator[str]:
     """Prose without code blocks, tables and marks. A finding that goes on in a list is one sentence with it."""
-    lines = [line.strip() for line in "\n".join(markdown.replace("’", "'").split("```")[::2]).split("\n")]
+    lines = [line.strip() for line in without_code(markdown).replace("’", "'").split("\n")]
     paragraphs: list[str] = []
     points = MAX_POINTS
     for line in lines:
@@ -1844,7 +1821,6 @@ STRIKING = 12  # of three or four
 SURE = 18  # of five or six
 LEAD = 1.8  # over the last of the nearest findings, which stands for what chance gives in this project
 SOME_LEAD = 1.35
-FAR_AHEAD = 3.5
 CLEAR_SCORE = 0.62  # of a finding that answers most of a prompt
 WHOLE_SCORE = 0.9  # of one that answers all of it. A trouble that keeps coming back has many such, and none leads.
 SHOWN_SHARE = 0.3  # of the prompt's rarity, that its excerpt must hold too: a long matter has many words by chance
@@ -1987,8 +1963,7 @@ def _finding_verdict(facts: Facts, overlap: Overlap, excerpt: Excerpt) -> Verdic
     if not excerpt.explains:
         return Verdict(False, "it gives no reason, rule or wish")
     if stands_out and excerpt.densest >= UNUSUAL:
-        is_alone = 0 < FAR_AHEAD * facts.chance <= score and len(excerpt.shared) > 2
-        if excerpt.rarity >= STRIKING or is_alone:
+        if excerpt.rarity >= STRIKING:
             return Verdict(True, "it shares rare words with the prompt, far more than anything else does")
         if excerpt.is_brief_discussion and overlap.rarity >= STRIKING and len(excerpt.shared) > 2:
             return Verdict(True, "the person has talked this matter through")
@@ -2205,21 +2180,6 @@ class ContextLog:
         """Each item's id, compacted away or not, with the moment."""
         return _shown_in(read_optional(self.path).split("\n"))
 
-    def hearers(self, event: str) -> set[str]:
-        """The hooks that have had an event since it last happened."""
-        lines = read_optional(f"{self.path}-heard").split("\n")
-        return {caller for line in lines if line.startswith(event) for caller in line.split()[1:]}
-
-    def claim(self, event: str, caller: str) -> bool:
-        """Whether a hook is the first to have an event. If it has had the very same before, that has happened again."""
-        with home_lock("heard", 1):
-            hearers = self.hearers(event)
-            is_first = caller in hearers or not hearers
-            others = [line for line in read_optional(f"{self.path}-heard").split("\n") if not line.startswith(event)]
-            line = " ".join([event, caller, *(() if is_first else hearers)])
-            write_file(f"{self.path}-heard", "\n".join([*others[-20:], line]), durable=False)
-        return is_first
-
     def add_judged(self, known: str) -> None:
         self._add(f"was judged {known}")
 
@@ -2309,7 +2269,7 @@ class Instructions:
 def _statements_in(markdown: str, path: str) -> Iterator[Statement]:
     """An example in a code block instructs nobody. A heading can limit the lines below it, or turn them round."""
     above: dict[int, tuple[str, ...]] = {}  # the gists of the headings that a line stands under, by their depth
-    for line in "".join(without_comments(markdown).split("```")[::2]).split("\n"):
+    for line in without_code(without_comments(markdown)).split("\n"):
         text = line.strip().lstrip("#>-*+0123456789.) ").replace("**", "")
         if line.startswith("#") or text.endswith(":"):
             depth = len(line) - len(line.lstrip("#")) or 9
@@ -2643,7 +2603,9 @@ class Capture:
             bookmark.stamp = "" if has_more else current
             bookmark.problem = ""
             batches: dict[str, Batch] = {}
-            for (_, folder), entries in unseen.items() if not session.ours else ():
+            if session.ours:
+                unseen.clear()
+            for (_, folder), entries in unseen.items():
                 if not projects:
                     projects[""] = _project_of(bookmark, fallback, enrol)
                     bookmark.project = projects[""].key
@@ -3231,8 +3193,7 @@ def words_in(prompt: str) -> Words:
 
 def typed(own: str) -> str:
     """The person's own words without code, quotations and what a program has printed."""
-    prose = "\n".join(own.split("```")[::2])
-    lines = (line.rstrip("\\") for line in prose.split("\n") if not _is_printed(line))
+    lines = (line.rstrip("\\") for line in without_code(own).split("\n") if not _is_printed(line))
     return "\n".join(lines).strip()
 
 
@@ -3250,7 +3211,7 @@ def prose_in(own: str) -> str:
     if len(own) > MIN_REPORT_CHARS and own.count("**") // 2 + own.count("\n#") >= MIN_REPORT_MARKS:
         own = own.partition("\n\n")[0]
     kept: list[str] = []
-    for paragraph in "\n".join(own.split("```")[::2]).split("\n\n"):
+    for paragraph in without_code(own).split("\n\n"):
         lines = paragraph.strip("\n").split("\n")
         prose = [line for line in lines if not _is_printed(line) and _reads_as_prose(line)]
         is_a_log = len(lines) - len(prose) >= max(len(prose), 2)
@@ -3524,9 +3485,8 @@ def _explains(message: str) -> bool:
     if message.startswith(("Merge branch", "Merge remote")):
         return False
     body = message.partition("\n")[2]
-    return len(body.split()) >= MIN_EXPLAINING_WORDS or bool(
-        re.search(r"(?i)\b(because|so that|instead of)\b", message)
-    )
+    gives_a_reason = re.search(r"(?i)\b(because|so that|instead of)\b", message)
+    return len(body.split()) >= MIN_EXPLAINING_WORDS or bool(gives_a_reason)
 
 
 # ══ Places ════════════════════════════════════════════════════════════════════════════════════════════════════════════
@@ -3910,22 +3870,21 @@ def _known_as(store: Store, lesson: Lesson, confirmed: Sequence[Lesson]) -> Less
     if not same:
         same = store.with_ids([lesson.id], store.own)
         if lesson.origin == "rule" and lesson.errors:
-            return _known_wall(store, lesson, same)
-        same += [known for known in store.neighbours(lesson) if same_lesson(known, lesson)]
+            same = _known_walls(store, lesson, same)
+        else:
+            same += [known for known in store.neighbours(lesson) if same_lesson(known, lesson)]
     same = [known for known in same if known.is_own or known.state == "active"]
     if lesson.scope == "personal":  # which says more than one project's lesson can
         same = [known for known in same if known.scope != "project"]
     return min(same, key=lambda known: known.state != "active", default=None)
 
 
-def _known_wall(store: Store, wall: Lesson, same_text: Sequence[Lesson]) -> Lesson | None:
+def _known_walls(store: Store, wall: Lesson, same_text: Sequence[Lesson]) -> list[Lesson]:
     """A project's sighting never goes into the person's lesson, which must hold no project's text."""
     keys = [f"kin:{kinship(wall)}", *(f"error:{signature(error)}" for error in wall.errors)]
     alike = [known for known in lessons_in(store.index.keyed(store.trusted, keys)) if same_wall(known, wall)]
     same = [known for known in [*same_text, *alike] if (known.scope == "personal") == (wall.scope == "personal")]
-    same = [known for known in same if known.is_own or known.state == "active"]
-    same.sort(key=lambda known: signature(wall.errors[0]) not in map(signature, known.errors))  # before its mere kin
-    return min(same, key=lambda known: known.state != "active", default=None)
+    return sorted(same, key=lambda known: signature(wall.errors[0]) not in map(signature, known.errors))  # kin last
 
 
 def _draft_of(store: Store, lesson: Lesson, known: Lesson | None) -> Lesson | None:
@@ -4003,7 +3962,9 @@ def retract(store: Store, lessons: Sequence[Lesson], said_at: str) -> int:
 
 def withdraw_quotes(store: Store, keys: Collection[str]) -> None:
     """Unlearn prompts that the person has rewound. What a lesson of theirs had replaced is in force again."""
-    for key in store.cited().intersection(keys) if keys else ():
+    if not keys:
+        return
+    for key in store.cited().intersection(keys):
         for lesson in store.drawn_from(key, store.own):
             remaining = tuple(evidence for evidence in lesson.evidence if evidence.entry not in keys)
             if remaining or lesson.edited or lesson.pinned:
@@ -4218,6 +4179,7 @@ RULE_CONFIDENCE = 0.8
 MAX_RULE_CHARS = 240
 LONG_MESSAGE = 1200  # past this a message is a specification or a paste, whose "always" is about one task
 HABIT_WORDS = range(2, 9)  # in a clause that may be a habit: a longer one does not come back word for word
+_ONLY_REPEATED = "it was said more than once, but not as a rule"
 _CLAUSE_END = r"[,;] | [—–-] |—| and (?=from now on|going forward)"
 _LEAD_IN = (
     r"(?i)^(?:(?:no(?= ?[,.!:—–-]| (?:no|use|we|i|always|never|don'?t)\b)|nope|ok|okay|yes|yeah|oh|also|and|but|so"
@@ -4239,12 +4201,13 @@ _UNSURE = (
 )
 _POINTING = r"\b(?:this|that|these|those|it|them|one|there)\b"  # at something that only this session knows
 _SYMPTOM = r"\b(?:fails|failing|crashes|hangs|broken|bug|fine|shows? up)\b"  # then "always" reports what happens
-_VERB = (
-    r"(?!(?:the|an?|again|been|got|was|is)\b)(?![a-z]*(?:[^es]ed|[^s]s|\w\wing|ly)\b)[a-z]"  # by its form, a bare one
+_NO_VERB = (  # small words, numbers, values and verdicts, whose form does not give them away
+    r"the|an?|again|been|got|was|is|zero|one|two|three|four|five|ten|null|nil|none|true|false"
+    r"|good|bad|nice|fine|better|best|worse|wrong|slow|happy|glad"
 )
-_NO_ORDER = (
-    r"(?:mind|get|see|have|give up|show|display|return|good|null|happy|two|\w+ \w+ly(?=\W*$))\b"  # a program's doing
-)
+_VERB = rf"(?!(?:{_NO_VERB})\b)(?![a-z]*(?:[^es]ed|[^s]s|\w\wing|ly)\b)[a-z]"  # by its form, a bare one
+# After "always" or "never": a saying, what the person meets, or what a program is to do.
+_NO_ORDER = r"(?:mind|give up|get|see|have|show|display|return|\w+ \w+ly(?=\W*$))\b"
 _TEAMWORK = r"(?:commit|deploy|edit|merge|mock|push|rebase|review|squash|use|write)\b"  # else "we" may be the code
 _URGING = r"(?:you (?:should |must )?|we (?:should|must) |i want you to |(?:make|be) sure (?:to|you) |remember to )?"
 _ABSOLUTE = (
@@ -4260,7 +4223,7 @@ _CUSTOMS = (  # how an agent works, rather than what it works on: here a bare "d
     r"\b(?:emojis?|co-authored|force.push|to (?:main|master)|commit messages?|branch names|without asking|docstrings"
     r"|semicolons|add comments|default exports)\b"
 )
-_STOPPING = rf"(?:stop|quit) (?!\w*thing\b)\w+ing\b(?! (?:the|on|at|for|now)\b)|stop \w+ing the {_CUSTOMS}"
+_STOPPING = r"(?:stop|quit) (?!\w*thing\b)\w+ing\b(?! (?:the|on|at|for|now)\b)"
 _PREFERRING = r"(?!.*\b(?:the|your|option|if)\b)(?:i (?:\w+ )?prefer \S{3,} \S|prefer \S{3,}(?: \S+)? over )"
 _CUSTOM = (
     r"(?:we|i) no longer use |we (?:only|don't|do not|never) (?:use|do) (?!that|it\b)|we use .{2,40} not "
@@ -4284,6 +4247,8 @@ _RETRACTING = (
     r"|\b(?:no longer (?:applies|holds|stands)|(?:doesn't|does not) apply any ?more)\b"
     r"|\b(?:no longer (?:need|have) to|(?:no need|(?:don't|do not) (?:need|have)) to(?=.*\bany ?more\b))"
 )
+_TAKING_BACK = """forget ignore drop scrap disregard cancel rule preference instruction said told longer apply hold
+    anymore"""  # the words of a retraction that are not its subject
 _PASSING = {
     "today": 1,
     "tonight": 1,
@@ -4350,11 +4315,8 @@ def _rule_in(sentence: str, is_specification: bool, is_about_a_feature: bool) ->
             is_firm = re.match(_VERB if re.match(r"(?:whenever|\w+ time) you (?!can)", said) else _ABSOLUTE, order)
             return rule if is_firm and _stands_alone(condition[0]) and not is_about_a_feature else ""
         leans_on_the_rest = start and re.search(_POINTING, said)  # as a clause in the midst of an argument does
-        if (
-            _stands_alone(said)
-            and not leans_on_the_rest
-            and (_is_choice(said) or (_is_absolute(said) and not is_about_a_feature))
-        ):
+        lasts = _is_choice(said) or (_is_absolute(said) and not is_about_a_feature)
+        if lasts and _stands_alone(said) and not leans_on_the_rest:
             return rule
     return ""
 
@@ -4392,7 +4354,7 @@ def _stands_alone(said: str) -> bool:
 
 
 def _is_absolute(said: str) -> bool:
-    """ "Always …", "never …", "stop doing …", "I prefer …", "we no longer use …"."""
+    """Such as "always …", "never …", "stop doing …", "I prefer …", "we no longer use …"."""
     return bool(re.match(f"{_ABSOLUTE}|{_STOPPING}|{_PREFERRING}|{_CUSTOM}", said))
 
 
@@ -4400,9 +4362,8 @@ def _is_choice(said: str) -> bool:
     """Whether it lasts with no word for "always", since it settles a tool or a custom: "use pnpm, not npm"."""
     claim = re.split(REASON, said)[0].strip(" .!")
     tools = {word for word in bare_words(claim.replace("_", "")) if word in _PROGRAMS or word in alternative_names()}
-    if re.search(
-        r"\b(?:the|an?|your|if|but|and|then|just|about|after|touch|instead$)\b", re.split(" for |, ", claim)[0]
-    ):
+    opening = re.split(" for |, ", claim)[0]
+    if re.search(r"\b(?:the|an?|your|if|but|and|then|just|about|after|instead$)\b", opening):
         return False  # it is about one thing, or has strings attached
     if re.match(_CUSTOMS, claim):
         return bool(re.search(r" (?:must|should always|should never) ", claim))
@@ -4470,17 +4431,13 @@ def habit_proposals(entry: Entry, witness: Witness) -> Iterator[Proposal]:
                 sessions = witness.sessions_with(" ".join(sorted(telling)))
                 if len(sessions) > 1:
                     details = {"body": _as_sentence(clause), "kind": "preference", "seen_in": sessions}
-                    yield Proposal(
-                        "rule", details, clause, entry, doubt="it was said more than once, but not as a rule"
-                    )
+                    yield Proposal("rule", details, clause, entry, doubt=_ONLY_REPEATED)
 
 
 def _is_an_order(clause: str) -> bool:
     verb, following, *_ = clause.lower().split()
-    is_verb = (
-        verb.isalpha() and re.match(_VERB, verb) and (verb == "do" or verb not in STOP_WORDS) and following != "of"
-    )
-    return bool(is_verb) and not re.search(rf"{_POINTING}|[(){{}}=]|\b(?:is|are|was)\b", clause)
+    is_verb = verb.isalpha() and re.match(_VERB, verb) and (verb == "do" or verb not in STOP_WORDS)
+    return bool(is_verb) and following != "of" and not re.search(rf"{_POINTING}|[(){{}}=]|\b(?:is|are|was)\b", clause)
 
 
 def retractions_in(message: str) -> list[str]:
@@ -4491,10 +4448,7 @@ def retractions_in(message: str) -> list[str]:
 
 def retracted_subject(sentence: str) -> set[str]:
     """The terms by which a retraction names its rule."""
-    wording = (
-        "forget ignore drop scrap disregard cancel rule preference instruction said told longer apply hold anymore"
-    )
-    return set(terms(sentence)) - common_terms() - set(terms(wording))
+    return set(terms(sentence)) - common_terms() - set(terms(_TAKING_BACK))
 
 
 def lifetime_of(quote: str) -> int:
@@ -4540,11 +4494,11 @@ LUCK = r"assert|timed? ?out|temporar|rate limit|\b5\d\d\b|connection reset|try a
 _WORK = (  # failing tests, faults in new code, wrong guesses at a path, the state of a checkout, and bad luck
     rf"(?i){LUCK}|expect(?:ed\b|\()|\bwant\b|^\W*(?:\(fail\)|fail(?:ed)?\b.*test|✗|✕|●)|\bts\d+\b|^\S+\.\w+[:(]\d+"
     r"|\bpanic"
-    r"|(?:type|reference|name|value|attribute|index|indentation)error|syntax ?error(?!: export)|undefined:|error\[e\d"
+    r"|(?:type|reference|name|value|attribute|index|indentation)error|syntax ?error|undefined:|error\[e\d"
     r"|no such file|enoent|cannot access|can't (?:open|read)|pathspec|not a directory|is a directory|file not found"
     r"|module \W\.\.?/"
     r"|conflict|nothing to|already exists|local changes|unstaged|rejected|failed to push|upstream|unknown revision"
-    r"|\b404\b|\bwarn|deprecat|interrupt|sibling"
+    r"|\b404\b|\bwarn|deprecat|interrupt"
     r"|tool_use_error|doesn't want|is unused|never (?:used|read)|^\{|[{;]$|=>|\berrors\b|\d+ (?:errors?|fail\w*"
     r"|problems?)\b|exit(?:ed)? (?:with|code|status)"
 )
@@ -4600,9 +4554,8 @@ def wall_in(entry: Entry) -> Wall | None:
     if plain and culprit[0] not in _ELSEWHERE:
         return Wall(entry, error, _prefix_of(culprit, error), "plain")
     is_provoked = "test" in " ".join(culprit[:3]) and not may_be_setup_error(error)  # as tests print errors on purpose
-    return Wall(
-        entry, error, _prefix_of(culprit, error), "work" if is_provoked or not (plain or others) else "doubtful"
-    )
+    looks = "work" if is_provoked or not (plain or others) else "doubtful"
+    return Wall(entry, error, _prefix_of(culprit, error), looks)
 
 
 def _culprit(error: str, commands: Sequence[Sequence[str]]) -> Sequence[str] | None:
@@ -4688,9 +4641,8 @@ def _gist_of(error: str) -> str:
     short = re.sub(r"(?<![\w:/.])/(?:[\w.@-]+/){2,}(?=[\w.@-]+/[\w.@-]+/[\w.@-]+)", "…/", re.sub(_SHELL, "", error))
     if len(short) <= MAX_ERROR_CHARS:
         return short
-    return (
-        f"{clip(short, MAX_ERROR_CHARS // 2)} {short[-MAX_ERROR_CHARS // 2 :].partition(' ')[2]}".strip()
-    )  # its cause
+    cause = short[-MAX_ERROR_CHARS // 2 :].partition(" ")[2]  # which an error tells last
+    return joined(" ", clip(short, MAX_ERROR_CHARS // 2), cause.strip())
 
 
 class Advice(Record):
@@ -4791,8 +4743,10 @@ def _proof_needed(wall: Lesson) -> int:
 def clear_walls(store: Store, entries: Sequence[Entry], witness: Witness) -> None:
     """Retire each wall whose very command has now worked, without the cure, in several sessions since it was hit."""
     forms = set(store.index.keys_starting(store.own, "form:", most=100_000))
+    if not forms:
+        return
     worked = [entry for entry in entries if entry.role == "command" and not entry.exit and not entry.error]
-    for entry in worked if forms else ():
+    for entry in worked:
         key = f"form:{form_key(entry.text)}"
         if key not in forms:
             continue
@@ -4997,7 +4951,7 @@ ERROR_WORDS = (
     "can't", "could not", "couldn't", "unable to", "denied", "refused", "invalid", "unknown", "unrecognized",
     "undefined", "missing", "not recognized", "not set", "required", "requires", "unsupported", "in use", "timed out",
     "no rule", "not permitted", "not installed", "does not exist", "must ", "no matches", "illegal", "read-only", "× ",
-    "ignored by", "t accept",
+    "ignored by", "not accept", "n't accept",
 )  # fmt: skip
 # Lines that only say that something failed, and so stand in the output of unrelated errors; and tests that passed.
 _EMPTY_ERROR = (
@@ -5031,6 +4985,7 @@ _SETUP = (
 _REPORTING = r"(?:\S*/)?([\w.-]+|\(eval\)): ?(?:line )?\d*:? "  # how a shell or a small program opens its complaint
 _TRIMMED = r"\| ?(?:tail|head)[ \dn-]{0,12}$"
 _COMPLAINING = r"(?i)(?!.{0,40}(?:warn|deprecat)).{0,40}(?:\berr|error|fatal|×|: )"  # and not merely reporting
+_ROUND_A_WORD = "\"'`()[]<>,.:;"
 _SHELLS = ("sh", "bash", "zsh", "(eval)")
 MAX_OUTPUT_CHARS = 20_000  # that are read of one command's: its opening and its end
 MAX_ERROR_LINES = 3
@@ -5095,7 +5050,7 @@ def hidden_error_lines(command: str, output: str) -> list[str]:
 def signature(line: str) -> str:
     """An error line without what differs between two sightings of it: paths, numbers, ids and times."""
     opening, glob_error, _ = line.lower().replace("error[", "error ").partition("no matches found")
-    kept = [word.strip("\"'`()[]<>,.:;") for word in (opening + glob_error).split() if _is_lasting(word)]
+    kept = [word.strip(_ROUND_A_WORD) for word in (opening + glob_error).split() if _is_lasting(word)]
     while kept and kept[0] in ("sh", "bash", "zsh", "line", "e", "output", "python", "python3", "error", "fatal"):
         if kept[0].startswith("python") and kept[-2:] == ["not", "found"] and len(kept) < 5:
             break  # here Python is what is missing, not what reports it
@@ -5106,7 +5061,7 @@ def signature(line: str) -> str:
 
 def _is_lasting(word: str) -> bool:
     """Whether a word of an error is the same at every sighting. A relative path in quotes names what is missing."""
-    bare = word.strip("\"'`()[]<>,.:;")
+    bare = word.strip(_ROUND_A_WORD)
     if bare.isalpha():
         return True
     if re.fullmatch(r"@[\w.-]+/[\w.-]+|(?:e|ts|cs)\d{3,5}|[a-z_]*[g-z_][a-z_]*\d{1,2}[a-z_]*", bare):
@@ -5443,8 +5398,10 @@ def _fill(digest: Digest, jobs: Sequence[Job]) -> int:
 def counting_attempts(jobs: Sequence[Job]) -> Iterator[None]:
     try:
         yield
-    except Failure as error:
-        for job in jobs if not isinstance(error, CapReached) else ():
+    except CapReached:
+        raise
+    except Failure:
+        for job in jobs:
             if os.path.exists(Job.path_for(job.transcript)):
                 job.but(attempts=job.attempts + 1).save()
         raise
@@ -6206,7 +6163,6 @@ def _model_command() -> list[str]:
 
 
 _NEIGHBOURS = 30  # lessons that a new one is compared with, for each query
-_MIN_ID_DIGITS = 6  # fewer would name some lesson by chance
 _IMPORT_BATCH = 500  # lessons that an import writes before it lets another writer have the lock
 
 
@@ -6280,7 +6236,7 @@ class Store:
     def finding(self, prefix: str) -> Hit | None:
         """The finding of this project that recall has shown under an id, unless a lesson's starts so too."""
         digits = id_digits(prefix.strip().lower())
-        if len(digits) < _MIN_ID_DIGITS or self.look_up(prefix, "lesson"):
+        if len(digits) < MIN_ID_DIGITS or self.look_up(prefix, "lesson"):
             return None
         hits = self.index.starting(finding_shelves(self.project), id_key(digits))
         return hits[0] if len({hit.id for hit in hits}) == 1 else None
@@ -6298,7 +6254,7 @@ class Store:
         found = []
         for prefix in prefixes:
             digits = slug(id_digits(prefix), 64)
-            if len(digits) >= _MIN_ID_DIGITS:
+            if len(digits) >= MIN_ID_DIGITS:
                 found += lessons_in(self.index.starting(self.shelves, id_key(digits), most=1)[:1])
         return found
 
@@ -7394,7 +7350,7 @@ def with_imports(texts: dict[str, str], within: str) -> dict[str, str]:
     for _ in range(MAX_IMPORT_DEPTH):
         paths = []
         for path, text in new.items():
-            prose = " ".join("".join(text.split("```")[::2]).split("`")[::2]) if "@" in text else ""
+            prose = " ".join(without_code(text).split("`")[::2]) if "@" in text else ""
             names = (word[1:].rstrip(".,;:)") for word in prose.split() if word[0] == "@" and "\0" not in word)
             paths += [os.path.normpath(os.path.join(os.path.dirname(path), os.path.expanduser(x))) for x in names]
         new = texts_of(
@@ -10402,7 +10358,8 @@ def _stem(word: str) -> str:
 # ══ Curate ════════════════════════════════════════════════════════════════════════════════════════════════════════════
 
 
-WEAK, OLD_DAYS = 0.5, 60  # a lesson is archived only when it is below this confidence, this old, and unused as long
+WEAK = 0.5  # the confidence below which a lesson may be archived,
+OLD_DAYS = 60  # if it is this old, and unused as long
 CLUSTER_SIMILARITY = 0.5  # of their terms that two lessons share: lower shows a model more, and more that differ
 MAX_MERGES = 3  # model calls in one curation, which leaves the daily cap to the sessions
 MERGE_INSTRUCTIONS = """\
@@ -10623,16 +10580,15 @@ def erased_words(lessons: Iterable[Lesson]) -> tuple[str, ...]:
         telling = (x for x in (lesson.title, *lesson.fix) if len(x.split()) > 2 or len(x.encode()) >= MIN_TELLING_BYTES)
         texts += [lesson.body, *telling, *(evidence.quote for evidence in lesson.evidence)]
         if len(lesson.body) > MAX_WHOLE_CHARS:
-            texts += [sentence for sentence in sentences_in(lesson.body) if len(sentence) >= 2 * MIN_TELLING_BYTES][
-                :200
-            ]
+            sentences = (text for text in sentences_in(lesson.body) if len(text) >= 2 * MIN_TELLING_BYTES)
+            texts += islice(sentences, MAX_LIST)
     return unique(texts)
 
 
 def files_holding(project: Project, words: Sequence[str]) -> list[str]:
     """Our files, of any kind, in which erased words still stand."""
     holding = []
-    for path in _our_files(project) if words else ():
+    for path in _our_files(project):
         with suppress(FileNotFoundError):
             text = _text_in(path)
             if _blanked(text, words) != text:
@@ -11033,9 +10989,8 @@ def _missing_files(lesson: Lesson, project: Project) -> Iterator[str]:
         if "*" in name or os.path.lexists(os.path.join(project.root, name)):
             continue
         is_cited = name in lesson.files or git(project.root, "log", "-1", "--format=%h", "--", f":(literal){name}")
-        if is_cited and not git(
-            project.root, "ls-files", "--", f":(glob)**/{name}", f":(glob)**/{name.rstrip('/')}/**"
-        ):
+        anywhere = (f":(glob)**/{name}", f":(glob)**/{name.rstrip('/')}/**")
+        if is_cited and not git(project.root, "ls-files", "--", *anywhere):
             yield name
 
 
@@ -11883,7 +11838,7 @@ class HostFile:
             self.unedited = self.encoded()
         except UnicodeError:
             raise Refusal(f"{path} is not valid {self.encoding}; it was left as it is") from None
-        self.newline = "\r\n" if "\r\n" in self.text else "\n"
+        self.newline = next((end for end in ("\r\n", "\n", "\r") if end in self.text), "\n")
 
     def encoded(self) -> bytes:
         return self.text.encode(self.encoding, "surrogateescape")
@@ -12282,7 +12237,8 @@ class Setup:
             for places in wired or [self.places(host)]:
                 if not self._try_host(host, places, None) and not wired:
                     self.faults.pop()  # with no manifest it was only a guess that we are in there
-        self.mode, self.hashes = "upgrade", self.hashes or self._listed_hashes()  # so that only files of ours go
+        self.mode = "upgrade"  # so that only files of ours go
+        self.hashes = self.hashes or self._listed_hashes()
         self._plan_files({}, [*self._present(), *self._own_files()])
 
     def _listed_hashes(self) -> Json:
@@ -12666,6 +12622,52 @@ def _as_watched(words: Iterable[str]) -> list[str]:
     return [word.replace('"', "").replace("'", "").replace("\\", "") for word in words]
 
 
+# ══ Several hooks ═════════════════════════════════════════════════════════════════════════════════════════════════════
+
+
+HEAD_START = 0.25  # seconds
+MAX_HEARD = 20  # events of one session whose hearers are remembered
+
+
+def is_first_to_hear(host: Host, event: Event, arguments: Sequence[str]) -> bool:
+    """A plugin, a vendored pack and another host's settings may each bring us one event. The first answers it.
+
+    A plugin that has been seen gets a head start, since it knows more than the team's lessons.
+    """
+    caller = "".join(arguments)
+    plugin_mark = home("chores", f"plugin-{host.name}")
+    path = f"{ContextLog(event.session, event.agent).path}-heard"
+    heard = checksum(repr(event))
+    if not os.access(home(), os.W_OK) and not home_is_writable():
+        return True
+    if "--plugin" in arguments and not os.path.exists(plugin_mark):
+        write_file(plugin_mark, "", durable=False)
+    elif "--plugin" not in arguments and os.path.exists(plugin_mark):
+        head_start = Deadline(HEAD_START)
+        while not (_hearers(path, heard) - {caller} or head_start.has_passed):
+            time.sleep(0.01)
+        if head_start.has_passed:
+            remove_file(plugin_mark)
+    return _claim_event(path, heard, caller)
+
+
+def _hearers(path: str, event: str) -> set[str]:
+    """The hooks that have had an event since it last happened."""
+    lines = read_optional(path).split("\n")
+    return {caller for line in lines if line.startswith(event) for caller in line.split()[1:]}
+
+
+def _claim_event(path: str, event: str, caller: str) -> bool:
+    """Whether a hook is the first to have an event. If it has had the very same before, that has happened again."""
+    with home_lock("heard", 1):
+        hearers = _hearers(path, event)
+        is_first = caller in hearers or not hearers
+        others = [line for line in read_optional(path).split("\n") if not line.startswith(event)]
+        line = " ".join([event, caller, *(() if is_first else hearers)])
+        write_file(path, "\n".join([*others[-MAX_HEARD:], line]), durable=False)
+    return is_first
+
+
 # ══ Doctor ════════════════════════════════════════════════════════════════════════════════════════════════════════════
 
 
@@ -12775,7 +12777,9 @@ def _diagnose_hosts(project: Project) -> Iterator[Diagnosis]:
     install = shlex.join([sys.executable, os.path.realpath(__file__), "install"])  # the launcher may be what is broken
     setups = {install: Setup(), f"{install} --project": VendoredSetup(project.root)}
     fired = {str(row.get("host")): row["at"] for row in read_ledger(now(time.time() - 60 * DAY), ["hook"])}
-    if not any(setup.hosts for setup in setups.values()):
+    if is_installed() and not read_state(home("install.json")):
+        yield Diagnosis("hooks", False, f"{home('install.json')} has been emptied or damaged", install)
+    elif not any(setup.hosts for setup in setups.values()):
         detail = "they fire, with no install of ours" if fired else "no host is set up"
         yield Diagnosis("hooks", bool(fired), detail, f"{launcher()} install")
     for again, setup in setups.items():
@@ -13321,7 +13325,6 @@ def _mcp_outcome(method: object, params: object, tools: Mapping[str, McpTool]) -
 
 
 HIT_BYTES = 500  # of one line of `search`
-MIN_SESSION_DIGITS = 6  # a shorter start of an id is taken for a hit's
 _BATCH = flag("--batch", "read one query per line from stdin, and print one JSON array per line")
 _FILTERS = (
     option("--kind", "only lessons of this kind", choices=KINDS),
@@ -13547,7 +13550,7 @@ def _show(args: argparse.Namespace) -> Report:
     """Read a lesson, a session, a past discussion or a commit message in full."""
     store = current_store()
     hit = store.look_up(args.id, "lesson")
-    if not hit and len(args.id) >= MIN_SESSION_DIGITS and (found := session_journals(args.id)):
+    if not hit and len(args.id) >= MIN_ID_DIGITS and (found := session_journals(args.id)):
         return _session_report(*found[0], subagents=sum("agent" in header for _, header in found[1:]))
     hit = hit or store.find(args.id)
     if not (lesson := hit.lesson):
@@ -14212,7 +14215,7 @@ def _lift_guards(store: Store, prefix: str, yes: bool) -> None:
     """A guard can outlast its lesson, so its own id comes first."""
     digits = id_digits(prefix.strip().lower())
     guards = [guard for guard in read_guards() if id_digits(guard.id).startswith(digits)]
-    if len(digits) < MIN_SESSION_DIGITS or len({guard.id for guard in guards}) != 1:
+    if len(digits) < MIN_ID_DIGITS or len({guard.id for guard in guards}) != 1:
         guards = guards_of(store.lesson(prefix))
     confirm(f"Lift the guards of {short_id(digits)}?", yes)
     with undoable(store, f"guard --off {short_id(digits)}"):
@@ -14416,8 +14419,9 @@ class Reading:
         found = [path for host in hosts for path in host.history() if now(transcript_at(path).changed) >= cutoff]
         named = [transcript for path in named for transcript in transcripts_in(path)]
         found.sort(key=first_time_in)  # so that a rule is read before its retraction, and a wall before it clears
-        for known in all_projects() if not self.dry_run else ():
-            learn_again(known, self.index, self.tally)
+        if not self.dry_run:
+            for known in all_projects():
+                learn_again(known, self.index, self.tally)
         self.total = len(named) + len(found)
         for path in self._with_progress([*named, *found]):
             try:
@@ -14430,8 +14434,8 @@ class Reading:
             register(project)
         keys = {project.key, *(bookmark.project for bookmark in self.bookmarks)}
         touched = [known for known in all_projects() if known.key in keys]
-        for known in touched if everything else ():
-            if known.is_on and find_project(known.root).key == known.key:  # its folder may be another's by now
+        for known in touched:
+            if everything and known.is_on and find_project(known.root).key == known.key:  # it may be another's by now
                 capture_commits(known)
         self.index.shed(expire_journals())
         self.index.refresh([shelf for known in touched for shelf in finding_shelves(known)])  # which hooks need
@@ -14461,12 +14465,12 @@ class Reading:
 
     def text(self) -> str:
         tally = self.tally
-        sentences = (
-            [] if tally.learned or tally.reinforced or tally.rejected or tally.retracted else ["No new sessions."]
-        )
+        sentences = []
         if tally.sessions:
             steps = f"{plural(tally.prompts, 'prompt')}, {plural(tally.tool_calls, 'tool call')}"
-            sentences = [f"Read {plural(tally.sessions, 'session')}: {steps}, {tally.failed_tool_calls:,} failed."]
+            sentences.append(f"Read {plural(tally.sessions, 'session')}: {steps}, {tally.failed_tool_calls:,} failed.")
+        elif not (tally.learned or tally.reinforced or tally.rejected or tally.retracted):
+            sentences.append("No new sessions.")
         if tally.skipped_lines:
             sentences.append(f"Skipped {plural(tally.skipped_lines, 'line')} that could not be read.")
         others = "".join(
@@ -15657,10 +15661,8 @@ def _registered() -> list[Project]:
 
 def _depth_in(project: Project, folder: str) -> int:
     """The length of the innermost checkout that holds a folder, or 0."""
-    roots = (
-        root for root in (project.root, *project.checkouts) if (folder + os.sep).startswith(os.path.join(root, ""))
-    )
-    return max(map(len, roots), default=0)
+    roots = (project.root, *project.checkouts)
+    return max((len(root) for root in roots if (folder + os.sep).startswith(os.path.join(root, ""))), default=0)
 
 
 def _under(others: Sequence[Project], project: Project) -> Project:
@@ -15742,9 +15744,8 @@ def register(project: Project, enabled: bool | None = None) -> Project:
         rows = {key: _without_checkouts(row, checkouts) for key, row in before.items()}
         row = {**rows.get(project.key, {}), "name": project.name, "root": project.root}
         row["marks"] = sorted({*marks, *(mark for mark in row.get("marks", ()) if not mark.startswith("path:"))})
-        row["checkouts"] = list(
-            unique([*before.get(project.key, {}).get("checkouts", ()), *checkouts])[-MAX_CHECKOUTS:]
-        )
+        earlier = before.get(project.key, {}).get("checkouts", ())
+        row["checkouts"] = list(unique([*earlier, *checkouts])[-MAX_CHECKOUTS:])
         rows[project.key] = row if enabled is None else {**row, "enabled": enabled}
         if rows != before or not os.path.exists(home("projects.json")):
             write_choices("projects.json", rows)
@@ -16072,9 +16073,8 @@ def shell_commands(line: str) -> list[list[str]]:
     """The words of each command in a shell line, without the variables and wrappers, such as sudo, before it."""
     commands = []
     for tokens in written_commands(line):
-        start = next(
-            (at for at, token in enumerate(tokens) if not _leads_up(token, tokens[at - 1] if at else "")), None
-        )
+        places = (at for at, token in enumerate(tokens) if not _leads_up(token, tokens[at - 1] if at else ""))
+        start = next(places, None)
         if start is not None:
             program, *words = (token.replace('"', "").replace("'", "") for token in tokens[start:])
             commands.append([program.rpartition("/")[2].lstrip("\\"), *words])
@@ -16414,6 +16414,11 @@ def sections(text: str, deepest: int = 3) -> list[tuple[str, str]]:
             found.append([])
         found[-1].append(line)
     return [(heading, "".join(lines)) for heading, *lines in found]
+
+
+def without_code(text: str) -> str:
+    """A text without its fenced blocks."""
+    return "\n".join(text.split("```")[::2])
 
 
 def without_comments(text: str) -> str:

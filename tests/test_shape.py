@@ -57,7 +57,7 @@ def parts():
 
 # What each part may use besides itself and Groundwork: whole parts, or single sections of others.
 MAY_USE = {
-    "The loop": "Recall, Capture, Learning, Hosts, Search, Upkeep, Short cut",
+    "The loop": "Recall, Capture, Learning, Hosts, Search, Upkeep, Short cut, Several hooks",
     "Recall": "Lessons, Hooks, Capture, Walls, Errors, Store, Stances, Lesson files, Checkout, Hosts, Search, "
     "Progress events, Workplace, Recorder",
     "Capture": "Lessons, Frame, Errors, Hosts",
@@ -65,7 +65,7 @@ MAY_USE = {
     "Hosts": "Hooks, Transcripts, Transcript files, Model, Host files",
     "Search": "Lessons, Recall, Capture, Walls, Errors, Store, Lesson files",
     "Upkeep": "Lessons, Taking in, Context log, Frame, Guards, Capture, Learning, Search, Host files",
-    "Install": "Hooks, Guards, Capture, Learning, Hosts, Search",
+    "Install": "Hooks, Context log, Guards, Capture, Learning, Hosts, Search",
     "Commands": "The loop, Recall, Capture, Learning, Hosts, Search, Upkeep, Install",
     "Groundwork": "Hosts, Main",  # the choices of one setting, and the file's last line
 }
@@ -95,7 +95,7 @@ def test_the_gate_reads_nothing_but_its_facts():
 
 def test_the_map_at_the_top_lists_the_parts_and_sections_in_order():
     assert re.findall(r"(?m)^ +\d+ (\w[\w ]+)$", DOCSTRING) == list(parts()) == list(MAY_USE)
-    assert re.findall(r"(?m)^    ([A-Z][\w ]+?)  ", DOCSTRING) == [title for title, _ in sections()]
+    assert re.findall(r"(?m)^  [ *] ([A-Z][\w ]+?)  ", DOCSTRING) == [title for title, _ in sections()]
 
 
 def test_no_name_is_defined_twice():

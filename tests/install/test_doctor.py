@@ -35,6 +35,16 @@ def paste(world, fix, editor="raise SystemExit(1)"):
     assert " 0 failed" in world.run("doctor").stdout
 
 
+def test_an_emptied_manifest_is_named_though_the_hooks_still_fire(world):
+    world.run("install", "--yes", "--host", "codex")
+    fire(world, world.home / HOOK_FILES["codex"])
+    (world.store / "install.json").write_text("")
+    found = fault(world)
+    assert "install.json has been emptied" in found["detail"]
+    world.execute(["sh", "-c", found["fix"]])
+    assert world.json("doctor")["ok"]
+
+
 def test_no_install_and_then_a_hook_that_never_fired(world):
     (world.home / ".codex").mkdir()
     world.execute(["sh", "-c", fault(world)["fix"]])

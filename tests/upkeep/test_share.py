@@ -80,16 +80,16 @@ def test_sharing_a_personal_lesson_says_that_other_projects_lose_it(world):
     assert "this repository only" in world.run("share", lesson["id"]).stderr
 
 
-@pytest.mark.parametrize("saved", ["utf-8", "utf-8-sig", "utf-16"])
-def test_lessons_go_into_one_marked_section_and_the_rest_of_the_file_stays(world, saved):
+@pytest.mark.parametrize(("saved", "end"), [("utf-8", "\r"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
+def test_lessons_go_into_one_marked_section_and_the_rest_of_the_file_stays(world, saved, end):
     path = world.repo / "AGENTS.md"
-    path.write_bytes("# Café\r\n\r\nIt sells.\r\n".encode(saved))
+    path.write_bytes(f"# Café{end}{end}It sells.{end}".encode(saved))
     first, second = (world.json("remember", text)["id"] for text in ("Always use tabs.", "Never deploy on Fridays."))
     for known in (first, second, first):
         world.run("share", known, "--to", "AGENTS.md")
     edited = world.json("edit", first, "--text", "Always use wide tabs.")["id"]
     world.run("share", edited, "--to", "AGENTS.md")
-    assert path.read_bytes().decode(saved).split("\r\n") == [
+    assert path.read_bytes().decode(saved).split(end) == [
         *("# Café", "", "It sells.", "", "<!-- memory.py lessons: start -->", "## Lessons", ""),
         f"- Always use wide tabs. <!-- {edited[7:15]} -->",
         f"- Never deploy on Fridays. <!-- {second[7:15]} -->",
