@@ -128,8 +128,8 @@ def _init(args: argparse.Namespace) -> Report:
             remarks.append("Nothing was drafted from memory, which needs the person's yes: `memory project refresh`.")
     if not args.dry_run:
         steps = init.init(pack, args.host or (), dry_run=False)
-        if changes:
-            drafting.write(changes)
+        if not args.empty:
+            drafting.write(desk)
     rows = file_rows(pack, steps, changes)
     warnings = init.missing_skill(pack)
     if not rows:
@@ -150,6 +150,8 @@ def _refresh(args: argparse.Namespace) -> Report:
     is_written = False
     if not desk.changes:
         text = "There is nothing new to draft."
+        if not args.dry_run:
+            drafting.write(desk)  # a killed run may have left its ledger pending
     elif args.dry_run:
         text = f"{proposal}\n\n{DRY_CLOSING}"
     elif not args.yes and not memory.has_person():
@@ -157,7 +159,7 @@ def _refresh(args: argparse.Namespace) -> Report:
     else:
         memory.say(f"{proposal}\n")
         if is_written := agrees("Make these changes, in files that others will read?", args.yes):
-            drafting.write(desk.changes)
+            drafting.write(desk)
         text = f"Made {memory.plural(len(desk.changes), 'change')}." if is_written else "Nothing was changed."
     data = {"written": is_written, "changes": list(map(asdict, desk.changes)), "left_out": desk.left_out}
     return Report(data, "\n".join([text, *drafting.remarks(desk)]))

@@ -35,10 +35,13 @@ class Desk:
 
     def __init__(self, pack: Pack) -> None:
         self.pack = pack
-        self.rows = ledger.parsed(pack.read(LEDGER))
         self.saved = {name: pack.read(name) for name in (CARD, HANDOFF, RUNBOOK, GOTCHAS)}
         self.saved.update({name: pack.read(name) for name in decisions.files(pack).values()})
         self.texts = dict(self.saved)
+        record = pack.read(LEDGER)
+        self.was_interrupted = ledger.has_pending(record)
+        self.saved_rows = ledger.parsed(record, {fingerprint(piece) for _, piece in self._pieces()})
+        self.rows = dict(self.saved_rows)
         self.changes: list[Change] = []
         self.left_out = 0  # for want of room
 
@@ -62,12 +65,12 @@ class Desk:
         self._take(drafts)
 
     def save(self) -> None:
-        """The ledger goes last: a draft that it has and its file lacks would count as deleted."""
-        for name, text in self.texts.items():
-            if text != self.saved.get(name, ""):
-                self._write(name, text)
-        if self.changes:
-            self._write(LEDGER, ledger.rendered(self.rows))
+        """A decision's file is removed last, so that a run after a kill does not give its number to another."""
+        self._write(LEDGER, ledger.in_transit(self.saved_rows, self.rows))
+        changed = [name for name, text in self.texts.items() if text != self.saved.get(name, "")]
+        for name in sorted(changed, key=lambda name: not self.texts[name]):
+            self._write(name, self.texts[name])
+        self._write(LEDGER, ledger.rendered(self.rows))
 
     def _distinct(self, material: Material) -> Iterator[Draft]:
         seen: set[str] = set()
@@ -98,8 +101,10 @@ class Desk:
 
     def _untouched(self, row: Row) -> tuple[str, str] | None:
         """The file and the piece of a draft that still is as it was written."""
-        places = ((name, piece) for name, text in self.texts.items() for piece in layout.pieces(name, text))
-        return next((place for place in places if fingerprint(place[1]) == row.written), None)
+        return next(((name, piece) for name, piece in self._pieces() if fingerprint(piece) == row.written), None)
+
+    def _pieces(self) -> Iterator[tuple[str, str]]:
+        return ((name, piece) for name, text in self.texts.items() for piece in layout.pieces(name, text))
 
     def _take(self, drafts: list[Draft]) -> None:
         for draft in drafts:

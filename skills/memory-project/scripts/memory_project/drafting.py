@@ -41,12 +41,12 @@ class Drafting:
             if not agrees("Put these in the pack?", yes):
                 self.material = self.public
 
-    def write(self, shown: Sequence[Change]) -> None:
+    def write(self, shown: Desk) -> None:
         """Planned again under the lock, since the person may have taken their time."""
-        if shown:
+        if shown.changes or shown.was_interrupted:
             with self.pack.locked():
                 desk = self.planned()
-                if desk.changes != list(shown):
+                if desk.changes != shown.changes:
                     raise memory.Failure("the pack has changed meanwhile, so no draft was written; run this again")
                 desk.save()
 

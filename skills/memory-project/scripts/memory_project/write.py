@@ -104,7 +104,8 @@ def _check_writable(pack: Pack, name: str) -> None:
 
 def _worth_seeing(pack: Pack, name: str, text: str) -> str:
     """What `init` has drafted from the repository's files stands in those, and is no more to lose than a template."""
-    drafted = {row.written for row in ledger.parsed(pack.read(ledger.LEDGER)).values() if row.origin == REPOSITORY}
+    rows = ledger.parsed(pack.read(ledger.LEDGER), set(map(ledger.fingerprint, layout.pieces(name, text))))
+    drafted = {row.written for row in rows.values() if row.origin == REPOSITORY}
     return layout.without(name, text, lambda piece: ledger.fingerprint(piece) in drafted) if drafted else text
 
 
