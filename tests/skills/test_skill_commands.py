@@ -4,8 +4,10 @@ import json
 import re
 import shlex
 
+import pytest
 from world import ROOT, agent, user
 
+pytestmark = pytest.mark.usefixtures("own_processes")
 CLI = re.compile(r"`memory ([^`]+)`")
 
 

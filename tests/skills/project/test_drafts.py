@@ -4,7 +4,6 @@ import shutil
 import time
 
 import pytest
-from faults import Forked
 from keyboard import Terminal
 from world import World, agent, ago, copy_pack, edit, shell, user
 
@@ -78,12 +77,6 @@ def work(world, topic, days_ago, *more):
         agent(f"The {topic} export keeps its zeros, and the pull request is open."),
     ]
     world.learn(*turns, start=ago(days_ago))
-
-
-@pytest.fixture
-def forked(tmp_path, pack):
-    with Forked(tmp_path, pack).serving() as world:
-        yield world
 
 
 @pytest.fixture
@@ -238,25 +231,24 @@ def test_refresh_follows_the_sources_of_untouched_drafts(worked):
 
 
 @pytest.mark.parametrize("verb", ["init", "refresh"])
-def test_after_a_kill_at_any_step_the_drafts_are_still_known_as_drafts(forked, verb):
-    forked.commit({"README.md": README, "package.json": package()})
-    work(forked, "invoice", 3)
-    choice = remember(forked, "Orders are queued in Redis", "--kind", "decision")
-    forked.run("project", "init", "--yes", *(["--empty"] if verb == "init" else []))
-    rewrite(forked, "runbook.md", "## Recover\n", "## Recover\n\nRestart the queue.\n")
-    forked.run("forget", choice)
-    remember(forked, "Invoices are sent as PDF", "--kind", "decision")
-    work(forked, "parcel", 2)
-    forked.commit({"README.md": README.replace("night", "hour"), "package.json": package(build="swc", lint=None)})
-    call = forked.call("project", verb, "--yes", clock=time.time())
-    go_back = forked.checkpoint()
+def test_after_a_kill_at_any_step_the_drafts_are_still_known_as_drafts(shop, verb):
+    work(shop, "invoice", 3)
+    choice = remember(shop, "Orders are queued in Redis", "--kind", "decision")
+    shop.run("project", "init", "--yes", *(["--empty"] if verb == "init" else []))
+    rewrite(shop, "runbook.md", "## Recover\n", "## Recover\n\nRestart the queue.\n")
+    shop.run("forget", choice)
+    remember(shop, "Invoices are sent as PDF", "--kind", "decision")
+    work(shop, "parcel", 2)
+    shop.commit({"README.md": README.replace("night", "hour"), "package.json": package(build="swc", lint=None)})
+    call = shop.call("project", verb, "--yes", clock=time.time())
+    go_back = shop.checkpoint()
 
     def finished():
-        ending = forked.play(call)
+        ending = shop.play(call)
         assert ending.returncode == 0
-        for unfinished in forked.repo.glob("docs/ai/**/.*.tmp"):  # git ignores these
+        for unfinished in shop.repo.glob("docs/ai/**/.*.tmp"):  # git ignores these
             unfinished.unlink()
-        return ending.steps, re.sub(r"- updated: \S+", "", pack(forked))
+        return ending.steps, re.sub(r"- updated: \S+", "", pack(shop))
 
     go_back()
     steps, clean = finished()
@@ -264,7 +256,7 @@ def test_after_a_kill_at_any_step_the_drafts_are_still_known_as_drafts(forked, v
     assert not [word for word in ("Redis", "eslint", "invoice export", "pending") if word in clean]
     for step in range(steps):
         go_back()
-        assert forked.play(call, kill_at_step=step).returncode < 0
+        assert shop.play(call, kill_at_step=step).returncode < 0
         assert finished()[1] == clean, step
 
 

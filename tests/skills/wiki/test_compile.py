@@ -55,6 +55,7 @@ def test_a_vault_has_cited_linked_pages_a_daily_log_and_its_bookkeeping(world):
     assert str(vault / "index.md") in start and "[[" not in start
 
 
+@pytest.mark.usefixtures("own_processes")
 def test_the_same_memory_gives_the_same_pages_anywhere(world):
     teach(world, *LESSONS)
     talk(world)
@@ -67,6 +68,7 @@ def test_the_same_memory_gives_the_same_pages_anywhere(world):
     assert texts[0] == texts[1]
 
 
+@pytest.mark.usefixtures("own_processes")
 def test_a_second_compile_writes_nothing_and_a_change_costs_only_its_own_page(world):
     teach(world, *LESSONS)
     talk(world)
