@@ -92,11 +92,15 @@ def shown(name: str, version: str, text: str, status: int = 0) -> Report:
 
 def file_rows(pack: Pack, steps: Sequence[init.Step], changes: Sequence[Change]) -> list[dict[str, Any]]:
     """Each file that `init` creates or adds to, with its drafts if it gets any."""
-    actions = {step.path.relative_to(pack.root).as_posix(): step.action for step in steps}
-    rows: dict[str, dict[str, Any]] = {file: {"action": action, "file": file} for file, action in actions.items()}
+    rows: dict[str, dict[str, Any]] = {}
+    for step in steps:
+        file = step.path.relative_to(pack.root).as_posix()
+        rows[file] = {"action": step.action, "file": file}
     for change in changes:
-        file, action = f"{PROJECT_PACK}/{change.file}", "create" if change.file.startswith("decisions/") else "merge"
-        rows.setdefault(file, {"action": action, "file": file}).setdefault("drafts", []).append(asdict(change))
+        file = f"{PROJECT_PACK}/{change.file}"
+        action = "create" if change.file.startswith("decisions/") else "merge"
+        row = rows.setdefault(file, {"action": action, "file": file})
+        row.setdefault("drafts", []).append(asdict(change))
     return list(rows.values())
 
 
@@ -134,10 +138,13 @@ def _init(args: argparse.Namespace) -> Report:
     warnings = init.missing_skill(pack)
     if not rows:
         return Report([], "\n".join(["The pack is complete; nothing was changed.", *warnings]))
-    closing = "Next, correct or delete the drafts, and ask your agent to fill in the rest."
-    closing = closing if changes else "Next, ask your agent to fill the project pack."
-    lines = [*map(file_line, rows), *remarks, *warnings, DRY_CLOSING if args.dry_run else closing]
-    return Report(rows, "\n".join(lines))
+    if args.dry_run:
+        closing = DRY_CLOSING
+    elif changes:
+        closing = "Next, correct or delete the drafts, and ask your agent to fill in the rest."
+    else:
+        closing = "Next, ask your agent to fill the project pack."
+    return Report(rows, "\n".join([*map(file_line, rows), *remarks, *warnings, closing]))
 
 
 @verbs.add("refresh", DRY_RUN, YES)
@@ -258,7 +265,8 @@ def _history(args: argparse.Namespace) -> Report:
 def _check(args: argparse.Namespace) -> Report:
     """Exit 1 on an overrun, a secret, a missing attribution or an undeclared file. It writes nothing, and suits CI."""
     pack = the_pack()
-    problems, warnings = list(check.problems(pack)), list(check.warnings(pack))
+    problems = list(check.problems(pack))
+    warnings = list(check.warnings(pack))
     lines = [f"{problem.file}: {problem.rule}: {problem.message}" for problem in problems] or ["The pack is in order."]
     lines += [f"warning: {warning}" for warning in warnings]
     data = {"ok": not problems, "problems": list(map(asdict, problems)), "warnings": warnings}

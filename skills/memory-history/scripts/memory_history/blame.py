@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import re
+from argparse import Namespace
+from collections.abc import Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
 
 import memory
@@ -15,8 +17,6 @@ from memory_history.titles import has_subject, plain, request_in, shortened
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from argparse import Namespace
-    from collections.abc import Collection, Iterator, Sequence
     from typing import Any
 
     Row = dict[str, Any]

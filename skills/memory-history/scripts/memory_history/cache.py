@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 import os
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 
 import memory
 
 TYPE_CHECKING = False  # importing typing would cost a tenth of a command's time
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from typing import Any
 
 

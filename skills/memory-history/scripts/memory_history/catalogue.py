@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable, Sequence
 
 import memory
 from memory_history.cache import of_each_journal
-from memory_history.titles import title_of
+from memory_history.titles import edited_in, title_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
     from typing import Any
 
 CLOSING_BYTES = 300
@@ -99,7 +99,6 @@ def _summarise(path: str) -> dict[str, Any] | None:
     if not entries:
         return None
     header = memory.journal_header(path)
-    edits = (entry.text for entry in entries if entry.role == "edit")
     return {
         "id": str(header.get("session") or os.path.basename(path).removesuffix(".md")),
         "host": str(header.get("host") or "other"),
@@ -109,6 +108,6 @@ def _summarise(path: str) -> dict[str, Any] | None:
         "ended": max(entry.at for entry in entries),
         "title": title_of(entries),
         "prompts": len({entry.key for entry in entries if entry.role in ("person", "relayed")}),
-        "files": list(memory.unique(name for edit in edits for name in edit.splitlines())),
+        "files": edited_in(entries),
         "closing": memory.clip(memory.one_line(last_words(entries)), CLOSING_BYTES),
     }

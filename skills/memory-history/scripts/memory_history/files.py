@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import os
 import posixpath
+from collections.abc import Collection, Iterable
 
 import memory
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Collection, Iterable
 
 MAX_COMMITS = 500  # following renames is slow, and older ones seldom explain today's file
 

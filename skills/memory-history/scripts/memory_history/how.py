@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
+from argparse import Namespace
+from collections.abc import Iterable, Iterator, Sequence
+
 import memory
-from memory_history.cache import of_each_journal
-from memory_history.catalogue import sessions_of
-from memory_history.recipes import Shell, family_of, terms_of
 from memory_history.scope import PROJECT, project_of
 from memory_history.table import verbs
+from memory_history.uses import Use, uses_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from argparse import Namespace
-    from collections.abc import Iterable, Iterator, Sequence
     from typing import Any
 
-ERROR_BYTES = 100
 MAX_VARIANTS = 2  # shown below the most used one
 # What people call a task, and the programs that do it under another name.
 TASKS = {
@@ -29,29 +27,6 @@ TASKS = {
     "ci": "checks workflow",
 }
 SHORT_NAMES = {"pull request": "pr", "end to end": "e2e", "end-to-end": "e2e", "type check": "typecheck"}
-
-
-class Use:
-    """How one command has fared. Times are empty for never."""
-
-    def __init__(self, command: str, folder: str, family: str = "", doing: str = "", done_to: str = "") -> None:
-        self.command = command
-        self.folder = folder
-        self.family = family
-        self.doing = doing.split()  # the terms of its name and options
-        self.terms = {*self.doing, *done_to.split()}
-        self.sessions: set[str] = set()
-        self.proven: dict[str, str] = {}  # when, in each of those in which its own exit status said so
-        self.runs = 0  # that worked
-        self.worked = ""
-        self.failed = ""
-        self.error = ""
-
-    def as_json(self) -> dict[str, Any]:
-        """The command as `--json` prints it. `failed` is null unless it has failed since it last worked."""
-        failed = {"at": self.failed, "error": self.error} if self.failed > self.worked else None
-        counts = {"sessions": len(self.sessions), "runs": self.runs, "last": self.worked}
-        return {"command": self.command, "folder": self.folder, **counts, "failed": failed}
 
 
 @verbs.add(
@@ -71,65 +46,6 @@ def how(args: Namespace) -> memory.Report:
     rows = [_row(family) for family in families]
     lines = [f"{caveat}\n"] if caveat else []
     return memory.Report(rows, "\n".join([*lines, *(line for row in rows for line in _lines(row))]))
-
-
-def uses_of(project: memory.Project) -> list[Use]:
-    """Every command that has worked at least once."""
-    session_of = {path: summary.id for summary in sessions_of(project) for path in summary.paths}
-    root = f"{project.root}/"
-    roots: list[str] = []  # asked of git only when a journal has to be read
-
-    def read(path: str) -> list[list[Any]]:
-        roots[:] = roots or _checkouts(project)
-        return _read(path, roots)
-
-    uses: dict[tuple[str, str], Use] = {}
-    for path, rows in of_each_journal(project, "commands-5", read).items():
-        for command, folder, about, runs, worked, proven, failed, error in rows:
-            key = (command.replace(root, ""), folder)
-            use = uses.get(key) or uses.setdefault(key, Use(*key, *about))
-            use.runs += runs
-            use.worked = max(use.worked, worked)
-            use.failed, use.error = max((use.failed, use.error), (failed, error))
-            if runs:
-                use.sessions.add(session_of.get(path, path))
-            if proven:
-                use.proven[session_of.get(path, path)] = proven
-    return [use for use in uses.values() if use.runs]
-
-
-def _checkouts(project: memory.Project) -> list[str]:
-    """The project's root, and then those of its worktrees."""
-    lines = memory.git(project.root, "worktree", "list", "--porcelain").splitlines()
-    return [project.root, *(line.removeprefix("worktree ") for line in lines if line.startswith("worktree "))]
-
-
-def _read(path: str, roots: Sequence[str]) -> list[list[Any]]:
-    """A session that ends with a command failing does not vouch for it: a start in the background exits 0 too."""
-    header = memory.journal_header(path)
-    shell = Shell(roots, keeps_folder=header.get("host") == "claude" and "agent" not in header)
-    uses: dict[tuple[str, str], Use] = {}
-    failing = set()
-    for entry in memory.read_session(path):
-        if entry.role != "command" or (memory.is_exploring(entry.text) and "cd " not in entry.text):
-            continue
-        for command, folder, has_worked, has_status in shell.recipes_in(entry):
-            use = uses.setdefault((command, folder), Use(command, folder))
-            if has_worked:
-                failing.discard(use)
-                use.runs += 1
-                use.worked = entry.at
-                if has_status:
-                    use.proven[path] = entry.at
-            else:
-                failing.add(use)
-                use.failed = entry.at
-                use.error = memory.clip(entry.error.partition("\n")[0].strip() or f"exit {entry.exit}", ERROR_BYTES)
-    rows = []
-    for key, use in uses.items():
-        success = [0, "", ""] if use in failing else [use.runs, use.worked, use.proven.get(path, "")]
-        rows.append([*key, [family_of(key[0]), *terms_of(*key)], *success, use.failed, use.error])
-    return rows
 
 
 def _wanted(query: str) -> dict[str, set[str]]:
@@ -158,7 +74,9 @@ def _matching(uses: Sequence[Use], query: str) -> tuple[list[Use], str]:
     if not named:
         return best, "No command that worked here is named so. These only have it among their arguments:"
     lacking = [word for word, terms in wanted.items() if all(terms.isdisjoint(use.terms) for use in named)]
-    return named, f"Nothing that worked here matches {', '.join(map(repr, lacking))}. The nearest:" if lacking else ""
+    if lacking:
+        return named, f"Nothing that worked here matches {', '.join(map(repr, lacking))}. The nearest:"
+    return named, ""
 
 
 def _families(uses: Iterable[Use]) -> list[list[Use]]:

@@ -9,7 +9,7 @@ import memory
 from memory import Lesson, Project
 from memory_history.catalogue import Summary, sessions_of, short_ids
 from memory_history.injections import injections_in
-from memory_history.repeats import repeats_of
+from memory_history.repeats import repeats_in
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -61,11 +61,7 @@ def _state(lesson: Lesson) -> str:
 
 
 def _repeats(projects: Sequence[Project]) -> list[Json]:
-    store = memory.Store(projects[0])
-    repeats = repeats_of(store)
-    for project in projects[1:]:
-        repeats += repeats_of(store.seen_from(project), ["project"])
-    store.close()
+    repeats = repeats_in(projects[0], projects[1:])
     repeats.sort(key=lambda repeat: (bool(repeat.after), repeat.lesson.sessions), reverse=True)
     rows = []
     for repeat in repeats:

@@ -5,12 +5,9 @@ from __future__ import annotations
 import os
 import posixpath
 import re
+from collections.abc import Iterable, Iterator, Sequence
 
 import memory
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator, Sequence
 
 TOKEN = r"""#[^\n]*|&&|\|\||[;|\n]|(?:[^\s;|&"'\\]|&(?!&)|\\.|"(?:[^"\\]|\\.)*"?|'[^']*'?)+"""
 HEREDOC = r"""(?s)<<-? ?["']?([A-Za-z_]\w*)["']?([^\n]*)\n.*?(?:\n\s*\1\b|\Z)"""
@@ -24,6 +21,8 @@ ELIDED = '"…"'
 MAX_QUOTED_WORDS = 3  # more is a message, which belongs to one occasion
 MAX_RECIPE_CHARS = 200
 MAX_FAMILY_WORDS = 3
+
+Step = tuple[list[str], str]  # the words of a pipeline as they were quoted, and what joins it to the next
 
 
 class Shell:
@@ -42,10 +41,9 @@ class Shell:
         steps = list(_steps(entry.text))
         working = [words for words, _ in steps if not memory.is_exploring(" ".join(words))]
         has_failed = bool(entry.exit or entry.error)
-        is_known = not has_failed or len(working) == 1
-        if is_known and has_failed and not entry.error:  # the status may be that of a grep that found nothing
-            is_known = working[0] is steps[-1][0] and "|" not in working[0]
-        folder, is_placed = self.left_in, self.left_in == ""
+        is_known = not has_failed or _has_one_culprit(entry, steps, working)
+        folder = self.left_in
+        is_placed = folder == ""
         for place, (words, _) in enumerate(steps):
             if words[0] in ("cd", "pushd", "(cd"):
                 target = words[1].strip("\"'") if words[1:] else "~"
@@ -53,11 +51,10 @@ class Shell:
                 is_placed = is_placed or target.startswith("/") or folder == ""
                 if self.keeps_folder and not entry.exit and words[0] != "(cd":
                     self.left_in = "" if folder is None and self._is_foreign(target) else folder
-            elif is_known and words in working and "&" not in words and (recipe := _recipe(words)):
-                joints = [joint for _, joint in steps[max(place - 1, 0) : -1]]
-                has_status = "|" not in words and "||" not in joints and set(joints[bool(place) :]) <= {"&&"}
-                if folder is not None and (is_placed or words[0] in ANYWHERE):
-                    yield recipe, folder if is_placed else "", not has_failed, has_status
+            elif is_known and folder is not None and (is_placed or words[0] in ANYWHERE):
+                recipe = _recipe(words) if words in working and "&" not in words else ""
+                if recipe:
+                    yield recipe, folder if is_placed else "", not has_failed, _sets_status(steps, place)
 
     def _is_foreign(self, target: str) -> bool:
         """From outside the project a host goes back to the root. A folder of a worktree that is gone is not outside."""
@@ -74,7 +71,24 @@ class Shell:
         if folder is None or target.startswith("-") or "$" in target:
             return None
         place = posixpath.normpath(posixpath.join(folder, target))
-        return None if place.startswith("..") else "" if place == "." else place
+        if place.startswith(".."):
+            return None
+        return "" if place == "." else place
+
+
+def _has_one_culprit(entry: memory.Entry, steps: Sequence[Step], working: Sequence[list[str]]) -> bool:
+    """Whether a failure can be laid on one command. A status with no error may be that of a grep that found nothing."""
+    if len(working) != 1:
+        return False
+    last, _ = steps[-1]
+    return bool(entry.error) or (working[0] is last and "|" not in last)
+
+
+def _sets_status(steps: Sequence[Step], place: int) -> bool:
+    """Whether a line's exit status of 0 shows that this step of it ran and worked."""
+    words, _ = steps[place]
+    is_fallback = place > 0 and steps[place - 1][1] == "||"
+    return "|" not in words and not is_fallback and all(joint == "&&" for _, joint in steps[place:-1])
 
 
 def family_of(recipe: str) -> str:
@@ -102,13 +116,14 @@ def _terms(words: Iterable[str]) -> str:
     return " ".join(memory.unique(memory.terms(" ".join(words))))
 
 
-def _steps(line: str) -> Iterator[tuple[list[str], str]]:
-    """The words of each pipeline as they were quoted, and what joins it to the next. Nothing after a cut is read."""
+def _steps(line: str) -> Iterator[Step]:
+    """Nothing after a cut is read."""
     whole, cut, _ = re.sub(HEREDOC, r"<<\2", line).replace("\\\n", " ").partition("\n[…]\n")
     words: list[str] = []
     for token in re.findall(TOKEN, whole if cut else whole + "\n"):
         if token in ("&&", "||", ";", "\n"):
-            yield from [(words, token)] if words else ()
+            if words:
+                yield words, token
             words = []
         elif not token.startswith("#"):
             words.append(token)

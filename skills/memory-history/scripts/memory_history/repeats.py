@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import memory
 from memory import Lesson, Project, Report, Store, plural
 from memory_history.catalogue import sessions_of
-from memory_history.scope import PROJECT, project_of
+from memory_history.scope import ALL_PROJECTS, PROJECT, others_of, project_of
 from memory_history.steps import next_step, pasteable, was_hit
 from memory_history.table import verbs
 
@@ -87,7 +87,17 @@ class Repeat:
         return pasteable([words], self.project) if words else ""
 
 
-def repeats_of(store: Store, scopes: Sequence[str] = ("personal", "project")) -> list[Repeat]:
+def repeats_in(project: Project, others: Iterable[Project]) -> list[Repeat]:
+    """The personal ones come once, with the first project's."""
+    store = Store(project)
+    repeats = _repeats_of(store, ("personal", "project"))
+    for other in others:
+        repeats += _repeats_of(store.seen_from(other), ("project",))
+    store.close()
+    return repeats
+
+
+def _repeats_of(store: Store, scopes: Sequence[str]) -> list[Repeat]:
     """What the person has said again and again, then what agents have hit: each the most often first."""
     lessons = {x.path: x for x in store.lessons(scopes, ("active", "candidate")) if not x.is_expired}
     # `edit` changes a wall's origin, and the wall is no less there.
@@ -122,16 +132,13 @@ def _was_written_by_hand(lesson: Lesson) -> bool:
     "repeats",
     memory.flag("--all", "every repeat, not only one screen of them"),
     PROJECT,
-    memory.flag("--all-projects", "every project, not only this one"),
+    ALL_PROJECTS,
 )
 def _repeats(args: argparse.Namespace) -> Report:
     """See what you keep saying and agents keep hitting, and whether it has stopped. Each has its count of sessions
     before and after it became a lesson. Where a lesson is ignored, a command for the next step follows."""
-    store = Store(project_of(args))
-    repeats = repeats_of(store)
-    for project in memory.all_projects() if args.all_projects else ():
-        if project.key != store.project.key:
-            repeats += repeats_of(store.seen_from(project), ["project"])
+    project = project_of(args)
+    repeats = repeats_in(project, others_of(args, project))
     repeats.sort(key=lambda repeat: (repeat.verdict != HAPPENING, -repeat.lesson.sessions))
     shown = repeats if args.all else _one_screen(repeats)
     text = "\n".join(_lines(shown, len(repeats), args.all_projects)).lstrip()

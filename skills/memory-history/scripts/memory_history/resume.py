@@ -5,17 +5,14 @@ from __future__ import annotations
 import os
 import shlex
 import sys
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
 
 import memory
 from memory_history.catalogue import SHORT_ID, Summary, sessions_of, short_ids
 from memory_history.scope import PROJECT, project_of
 from memory_history.table import verbs
 from memory_history.titles import has_subject, is_a_nod, plain, request_in
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from argparse import Namespace
-    from collections.abc import Iterator, Sequence
 
 MAX_STEPS = 5  # the latest requests after the first, each with its outcome
 MAX_FILES = 15
@@ -88,22 +85,24 @@ def _shell_line(folder: str, argv: Sequence[str]) -> str:
 
 def _brief(summary: Summary) -> Iterator[str]:
     entries = list(memory.read_session(summary.path))
-    first, *rest = _steps(entries) or [(summary.title, "")]
-    steps = [first, *(step for step in rest if has_subject(step[0]))]
+    (goal, first_outcome), *rest = _steps(entries) or [(summary.title, "")]
+    later = [(request, outcome) for request, outcome in rest if has_subject(request)]
+    closing = next((plain(entry.text) for entry in reversed(entries) if entry.role == "agent"), "")
     yield f"Take over from a {summary.host} session that ended on {memory.local_day(summary.ended)}."
     yield "This is a record of it, and the code may have changed since: check before you rely on it."
-    yield f"\nGoal: {memory.clip(steps[0][0], END_BYTES)}"
-    closing = next((plain(entry.text) for entry in reversed(entries) if entry.role == "agent"), "")
-    if steps[0][1] not in ("", closing):
-        yield f"Outcome: {memory.clip(steps[0][1], STEP_BYTES)}"
-    if later := steps[1:][-MAX_STEPS:]:
-        yield f"\nThen{f' (the last {len(later)} of {len(steps) - 1} requests)' * (len(steps) - 1 > len(later))}:"
-    for request, outcome in later:
+    yield f"\nGoal: {memory.clip(goal, END_BYTES)}"
+    if first_outcome not in ("", closing):
+        yield f"Outcome: {memory.clip(first_outcome, STEP_BYTES)}"
+    if len(later) > MAX_STEPS:
+        yield f"\nThen (the last {MAX_STEPS} of {len(later)} requests):"
+    elif later:
+        yield "\nThen:"
+    for request, outcome in later[-MAX_STEPS:]:
         yield f"- Asked: {memory.clip(request, STEP_BYTES)}"
         if outcome not in ("", closing):
             yield f"  Outcome: {memory.clip(outcome, STEP_BYTES)}"
     if summary.files:
-        more = f", and {len(summary.files) - MAX_FILES} more" * (len(summary.files) > MAX_FILES)
+        more = f", and {len(summary.files) - MAX_FILES} more" if len(summary.files) > MAX_FILES else ""
         yield f"\nFiles edited: {', '.join(summary.files[:MAX_FILES])}{more}"
     yield f"\nWhere it stopped: {memory.clip(closing, END_BYTES) or 'the agent had said nothing.'}"
     yield from _loose_ends(entries)

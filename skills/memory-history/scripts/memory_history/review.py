@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import memory
 from memory import Project, Report, Store
 from memory_history.cards import Card, cards_of
-from memory_history.scope import PROJECT, project_of
+from memory_history.scope import ALL_PROJECTS, PROJECT, others_of, project_of
 from memory_history.table import verbs
 
 LISTED = 10  # as many as an agent can go through with the person at one time
@@ -22,14 +22,14 @@ ASK_FIRST = "These are the person's to decide: ask about each, and run the comma
     memory.flag("--list", "list them, at a terminal too"),
     memory.flag("--all", f"list them all, not only the first {LISTED}"),
     PROJECT,
-    memory.flag("--all-projects", "every project, not only this one"),
+    ALL_PROJECTS,
 )
 def _review(args: argparse.Namespace) -> Report:
     """Go through new lessons, candidates and conflicts, the most repeated first. At a terminal, one key keeps, edits
     or drops each, widens it to all projects, shares it or guards a command with it. With no terminal they are listed,
     with the command for each choice."""
     project = project_of(args)
-    others = [other for other in memory.all_projects() if args.all_projects and other.key != project.key]
+    others = others_of(args, project)
     cards = _waiting(project, others)
     if args.json:
         return Report([card.as_json() for card in cards])

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import time
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
 from datetime import date, timedelta
-from itertools import groupby
+from itertools import chain, groupby
 
 import memory
 from memory_history.catalogue import Summary, last_words, sessions_of, short_ids
 from memory_history.scope import PROJECT, project_of
 from memory_history.table import verbs
-from memory_history.titles import has_subject, plain, request_in, shortened
+from memory_history.titles import edited_in, has_subject, plain, request_in, shortened
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from argparse import Namespace
-    from collections.abc import Iterator, Sequence
-
-    Day = dict[str, list[str]]  # what a session `asked`, `edited` and `said` on one day
+Day = dict[str, list[str]]  # what a session `asked`, `edited` and `said` on one day
 
 MAX_REQUESTS = 6  # of one session on one day
 LINE_BYTES = 160
@@ -81,13 +78,17 @@ def _day(text: str) -> str:
 
 def _on_day(summary: Summary, day: str) -> Day:
     """A session can last for weeks, so its title need not say what it did on one day."""
-    own, *others = ([e for e in memory.read_session(path) if memory.local_day(e.at) == day] for path in summary.paths)
-    edits = (entry.text for entries in (own, *others) for entry in entries if entry.role == "edit")
+    own, *others = (_entries_on(path, day) for path in summary.paths)
+    answer = last_words(own)
     return {
         "asked": [memory.clip(shortened(line), LINE_BYTES) for line in memory.unique(map(request_in, own)) if line],
-        "edited": list(memory.unique(name for edit in edits for name in edit.splitlines())),
-        "said": [memory.clip(plain(answer), 2 * LINE_BYTES) for answer in [last_words(own)] if answer],
+        "edited": edited_in(chain(own, *others)),
+        "said": [memory.clip(plain(answer), 2 * LINE_BYTES)] if answer else [],
     }
+
+
+def _entries_on(path: str, day: str) -> list[memory.Entry]:
+    return [entry for entry in memory.read_session(path) if memory.local_day(entry.at) == day]
 
 
 def _why_none(known: Sequence[Summary]) -> str:
@@ -105,10 +106,13 @@ def _listing(shown: Sequence[Summary], names: dict[str, str], days: dict[str, Da
         for summary in group:
             project = f"[{names[summary.project]}] " if names else ""
             row = f"  {ids[summary.id]:<{width}}  {_hours(summary, day)}  {summary.host:<6}  {project}{summary.title}"
-            yield row + (f"  ({memory.plural(len(summary.files), 'file')})" if summary.files and not days else "")
-            if days and memory.local_day(summary.started) < day:
-                yield f"      began   {_beginning(summary, day)}"
-            yield from _details(days[summary.path]) if days else ()
+            if days:
+                yield row
+                if memory.local_day(summary.started) < day:
+                    yield f"      began   {_beginning(summary, day)}"
+                yield from _details(days[summary.path])
+            else:
+                yield f"{row}  ({memory.plural(len(summary.files), 'file')})" if summary.files else row
         yield ""
 
 

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable, Sequence
 
 import memory
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Sequence
 
 TITLE_BYTES = 100
 MAX_FOLLOW_UPS = 2  # a later one is about a detail, and would misname the session
@@ -29,8 +26,9 @@ def title_of(entries: Sequence[memory.Entry]) -> str:
     if has_subject(opening):
         return memory.clip(opening, TITLE_BYTES)
     sequel = _first_commit(entries) or next(filter(has_subject, later[:MAX_FOLLOW_UPS]), "") or _deed(entries)
-    title = f"{memory.clip(opening, TITLE_BYTES // 2)} → {sequel}" if opening and sequel else opening or sequel
-    return memory.clip(title or "".join(asked[:1]) or "(nothing was asked)", TITLE_BYTES)
+    if opening and sequel:
+        return memory.clip(f"{memory.clip(opening, TITLE_BYTES // 2)} → {sequel}", TITLE_BYTES)
+    return memory.clip(opening or sequel or next(iter(asked), "") or "(nothing was asked)", TITLE_BYTES)
 
 
 def request_in(entry: memory.Entry) -> str:
@@ -67,14 +65,18 @@ def shortened(line: str) -> str:
     return re.sub(r"(?<![\w.])(?:https?:/|~)?(?:/[^\s/]+){2,}/([^\s/]+/[^\s/]+)", r"…/\1", line)
 
 
+def edited_in(entries: Iterable[memory.Entry]) -> list[str]:
+    """The paths of the files that were edited, each once."""
+    return list(memory.unique(name for entry in entries if entry.role == "edit" for name in entry.text.splitlines()))
+
+
 def _first_commit(entries: Sequence[memory.Entry]) -> str:
     subjects = (re.search(COMMIT_SUBJECT, entry.text) for entry in entries if entry.role == "command")
     return next((subject[2] for subject in subjects if subject), "")
 
 
 def _deed(entries: Sequence[memory.Entry]) -> str:
-    edited = [name for entry in entries if entry.role == "edit" for name in entry.text.splitlines()]
-    if edited:
+    if edited := edited_in(entries):
         return "edited " + ", ".join(memory.unique(map(os.path.basename, edited)))
     said = (plain(memory.prose_in(entry.text)) for entry in entries if entry.role in ("agent", "relayed"))
     return shortened(next(filter(has_subject, said), ""))

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import memory
 from memory_history.page_data import Json, contents
+from memory_history.scope import ALL_PROJECTS
 from memory_history.table import verbs
 
 ASSETS = Path(__file__).resolve().parents[2] / "assets"
@@ -23,7 +24,7 @@ COUNTED = ("repeats", "lessons", "sessions", "injections")
     memory.option("file", "where to write it; by default in the memory's cache", nargs="?", metavar="FILE"),
     memory.flag("--no-open", "do not open it in the browser"),
     memory.option("--project", "another project: its folder, name or key", metavar="DIR"),
-    memory.flag("--all-projects", "every project, not only this one"),
+    ALL_PROJECTS,
 )
 def _view(args: argparse.Namespace) -> memory.Report:
     """Browse repeats, lessons, sessions and what was recalled, in one offline page. It prints the page's path, and at

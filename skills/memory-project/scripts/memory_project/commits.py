@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 import memory
@@ -18,6 +19,7 @@ TITLE_BYTES = 110
 SAME_SUBJECT = 0.5  # the share of their terms at which two titles are about one choice
 MAX_TAIL = 40  # characters by which the end of a message's prose is recognised
 ITEM = r" *(?:[-*]|\d+[.)]) "
+NOT_PROSE = r"(?m)^(?:\s*[-*] |\s*\d+[.)] | {2}|\t|```|#|\w+(?:-\w+)+: |https?:)|:\Z"
 LABEL = r"^\W*(?:[\w./-]+(?:\([^()]*\))?!?: )?"  # such as `feat(cli): `
 CHOOSING = r"(?i)(?:migrate|switch|move|standardi[sz]e|port)\b.* (?:to|on) |replace .* with |adopt "
 ALTERNATIVE = r"(?i)\b(?:instead of|rather than|in favou?r of|we (?:chose|decided)|trade-?off)\b"
@@ -42,12 +44,11 @@ class Commit(NamedTuple):
     def prose(self) -> str:
         """The paragraphs before any list or code. A squashed commit's first part counts if it is the same matter."""
         part = re.match(r"\s*\* (.*)\n\n", self.body)
-        is_its_own = part and memory.similarity(part[1], self.title) >= SAME_SUBJECT
-        kept = []
-        for paragraph in re.split(r"\n\s*\n", self.body[part.end() if part and is_its_own else 0 :].strip()):
-            if re.search(r"(?m)^(?:\s*[-*] |\s*\d+[.)] | {2}|\t|```|#|\w+(?:-\w+)+: |https?:)|:\Z", paragraph):
-                break
-            kept.append(paragraph)
+        body = self.body
+        if part and memory.similarity(part[1], self.title) >= SAME_SUBJECT:
+            body = body[part.end() :]
+        paragraphs = re.split(r"\n\s*\n", body.strip())
+        kept = takewhile(lambda paragraph: not re.search(NOT_PROSE, paragraph), paragraphs)
         return memory.one_line(" ".join(kept))
 
     @property

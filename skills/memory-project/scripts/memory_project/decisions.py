@@ -46,6 +46,10 @@ def file_name(number: int) -> str:
     return f"decisions/{label(number)}.md"
 
 
+def number_of(name: str) -> int:
+    return int(re.findall(r"\d+", name)[0])
+
+
 def decide(pack: Pack, decision: Decision, actor: str) -> Saved:
     """The older decision is marked second, so that a kill in between leaves two decisions and not none."""
     with pack.locked():
@@ -77,7 +81,7 @@ def accept(pack: Pack, number: int, actor: str) -> str:
 
 
 def files(pack: Pack) -> dict[int, str]:
-    return {int(re.findall(r"\d+", name)[0]): name for name in pack.names() if kind_of(name) == DECISION}
+    return {number_of(name): name for name in pack.names() if kind_of(name) == DECISION}
 
 
 def _current_file(pack: Pack, number: int) -> str:

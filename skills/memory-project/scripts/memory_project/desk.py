@@ -13,7 +13,7 @@ from memory_project import decisions, layout, ledger
 from memory_project.drafts import DECISIONS, MEMORY, REPOSITORY, RUNBOOK, Draft, Material
 from memory_project.init import template
 from memory_project.ledger import LEDGER, Row, digest, fingerprint, gist_of
-from memory_project.limits import CARD, GOTCHAS, HANDOFF, Size
+from memory_project.limits import CARD, DECISION, GOTCHAS, HANDOFF, Size, kind_of
 from memory_project.pack import Pack
 from memory_project.text import find_section, is_signed, signed, stamped
 
@@ -49,7 +49,9 @@ class Desk:
         """Draft into the files that nobody has written in, and remove nothing."""
         written = {name.partition("/")[0] for name in self.texts if self._has_own_text(name)}
         drafts = [draft for draft in self._distinct(material) if draft.file not in written]
-        self._take(drafts if self._is_all_of_one_session(drafts) else [x for x in drafts if x.file != HANDOFF])
+        if not self._is_all_of_one_session(drafts):
+            drafts = [draft for draft in drafts if draft.file != HANDOFF]
+        self._take(drafts)
 
     def refresh(self, material: Material) -> None:
         drafts = list(self._distinct(material))
@@ -118,7 +120,7 @@ class Desk:
         if self._is_said(draft):
             return
         if draft.file == DECISIONS:
-            numbers = (int(number) for name in self.texts for number in re.findall(r"\d+", name)[:1])
+            numbers = (decisions.number_of(name) for name in self.texts if kind_of(name) == DECISION)
             name, text = decisions.file_name(max(numbers, default=0) + 1), ""
         else:
             name, text = draft.file, self.texts[draft.file] or template(draft.file)
@@ -173,9 +175,11 @@ class Desk:
     def _write(self, name: str, text: str) -> None:
         """With the line ends and the BOM that the file has."""
         path = Path(self.pack.path(name))
-        before = path.read_bytes() if path.exists() else b""
-        bom = codecs.BOM_UTF8 if before.startswith(codecs.BOM_UTF8) else b""
-        if text:
-            memory.write_file(str(path), bom + (text.replace("\n", "\r\n") if b"\r\n" in before else text).encode())
-        else:
+        if not text:
             memory.remove_file(str(path))
+            return
+        before = path.read_bytes() if path.exists() else b""
+        if b"\r\n" in before:
+            text = text.replace("\n", "\r\n")
+        bom = codecs.BOM_UTF8 if before.startswith(codecs.BOM_UTF8) else b""
+        memory.write_file(str(path), bom + text.encode())

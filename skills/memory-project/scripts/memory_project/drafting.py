@@ -64,7 +64,7 @@ def _remembered(store: memory.Store, repository: Repository) -> Material:
     if not HAS_HISTORY:
         memory.say("memory: no commands or handoff are drafted from sessions; copy skills/memory-history from the pack")
         return material
-    from memory_history.how import uses_of
+    from memory_history.uses import uses_of
 
     from memory_project.last_session import from_last_session
     from memory_project.worked import from_commands

@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator, Sequence
 
 from memory_history.catalogue import Summary, sessions_of
-from memory_history.how import Use
 from memory_history.titles import has_subject, plain, request_in
+from memory_history.uses import Use
 
 import memory
 from memory_project.drafts import Draft, impersonal
@@ -54,8 +54,10 @@ def _quoted(text: str, root: str) -> str:
 def _commits(session: Summary, root: str) -> list[str]:
     """Other work may have been committed meanwhile, so a commit's subject must stand in the session's commands."""
     ran = "\n".join(entry.text for entry in memory.read_session(session.path) if entry.role == "command")
+    if "git commit" not in ran:
+        return []
     log = memory.git(root, "log", "--no-merges", "--no-show-signature", "--format=%h %s", f"--since={session.started}")
-    own = [line for line in log.splitlines() if re.sub(r"^\w+ | \(#\d+\)$", "", line) in ran and "git commit" in ran]
+    own = [line for line in log.splitlines() if re.sub(r"^\w+ | \(#\d+\)$", "", line) in ran]
     return [memory.clip(line, SUBJECT_BYTES) for line in own[:MAX_LISTED]]
 
 
@@ -84,5 +86,5 @@ def _passed(session: Summary, uses: Sequence[Use], root: str) -> list[Use]:
 
 
 def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - MAX_LISTED} more" * (len(names) > MAX_LISTED)
+    more = f" and {len(names) - MAX_LISTED} more" if len(names) > MAX_LISTED else ""
     return ", ".join(f"`{name}`" for name in names[:MAX_LISTED]) + more

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
-from memory_project.decisions import label
+from memory_project.decisions import label, number_of
 from memory_project.drafts import RUNBOOK, Draft
 from memory_project.init import TEMPLATES
 from memory_project.limits import CARD, DECISION, GOTCHAS, HANDOFF, kind_of
@@ -20,7 +20,7 @@ ORDER = {**TEMPLATES, RUNBOOK: SECTIONS}
 def piece_of(draft: Draft, name: str) -> str:
     """A draft as it stands in a file."""
     if kind_of(name) == DECISION:
-        heading = f"# {label(int(re.findall('[0-9]+', name)[0]))}: {draft.heading}"
+        heading = f"# {label(number_of(name))}: {draft.heading}"
         return signed(paragraphs(heading, "Status: proposed", draft.mark, draft.text), ACTOR)
     if name == GOTCHAS:
         return signed(paragraphs(f"## {draft.heading}", f"{draft.text} {draft.mark}"), ACTOR)
@@ -39,8 +39,12 @@ def pieces(name: str, text: str) -> list[str]:
 def swapped(name: str, text: str, old: str, new: str) -> str:
     """Replace one piece, or with nothing remove it."""
     parts = pieces(name, text)
-    parts[parts.index(old)] = new and new.rstrip("\n") + old[len(old.rstrip("\n")) :]
-    return "".join(parts) if new else _tidied(name, "".join(parts))
+    if not new:
+        parts.remove(old)
+        return _tidied(name, "".join(parts))
+    line_ends = old[len(old.rstrip("\n")) :]
+    parts[parts.index(old)] = new.rstrip("\n") + line_ends
+    return "".join(parts)
 
 
 def added(name: str, text: str, draft: Draft) -> str:
@@ -59,8 +63,8 @@ def added(name: str, text: str, draft: Draft) -> str:
     gap = "\n" if re.match(r"[-*] ", body.rpartition("\n")[2]) else "\n\n"
     body = f"{body}{gap}{piece}"
     body = signed(body, ACTOR) if name == RUNBOOK and not parts[place].body.strip() else paragraphs(body, author)
-    before, after = ("".join(map("".join, some)) for some in (parts[:place], parts[place + 1 :]))
-    return paragraphs(before, parts[place].heading, body, after, signature)
+    texts = [part.heading + part.body for part in parts]
+    return paragraphs("".join(texts[:place]), parts[place].heading, body, "".join(texts[place + 1 :]), signature)
 
 
 def without(name: str, text: str, is_draft: Callable[[str], bool]) -> str:

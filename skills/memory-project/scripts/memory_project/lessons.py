@@ -56,9 +56,8 @@ def _drafts(lesson: Lesson, project: memory.Project) -> Iterator[Draft]:
     text = opening(impersonal(lesson.gist, project.root), TEXT_BYTES)
     whole = sentences(text)[0] if lesson.title.endswith("…") else lesson.title  # half a path would not be recognised
     title = memory.clip(impersonal(whole, project.root).lstrip("# "), TITLE_BYTES).rstrip(".")
+    text = _whole_sentence(lesson, project) or text
     source = _source(lesson)
-    if sentence := _whole_sentence(lesson, project):
-        text = sentence
     if lesson.kind == "decision":
         yield Draft((*keys, f"decision {title}"), DECISIONS, title, f"## Decision\n\n{text}", source)
     elif lesson.kind not in ("pitfall", "tool-quirk"):
@@ -67,10 +66,8 @@ def _drafts(lesson: Lesson, project: memory.Project) -> Iterator[Draft]:
     elif lesson.origin != "rule" or lesson.sessions > 1 or lesson.fix or lesson.reviewed or lesson.from_person:
         title = _symptom(text) or title
         if _is_of_a_machine(lesson):
-            title, text = (
-                f"On one machine: {title}",
-                f"Met on one contributor's machine, and maybe not on yours. {text}",
-            )
+            title = f"On one machine: {title}"
+            text = f"Met on one contributor's machine, and maybe not on yours. {text}"
         yield Draft((*keys, f"gotcha {title}"), GOTCHAS, title, text.lstrip("#~ ").replace("```", "`"), source)
 
 
@@ -89,9 +86,12 @@ def _source(lesson: Lesson) -> str:
     day = memory.local_day(max((one.at for one in lesson.evidence), default="") or lesson.updated)
     if lesson.scope == "team":
         return f"{_key(lesson.id)}, the team's, {day}"
-    verb = "hit" if memory.is_wall(lesson) else "said" if lesson.from_person else "noted by an agent"
-    if memory.is_wall(lesson) and len(lesson.errors) > 1 and lesson.sessions > 1:
+    if not memory.is_wall(lesson):
+        verb = "said" if lesson.from_person else "noted by an agent"
+    elif len(lesson.errors) > 1 and lesson.sessions > 1:
         verb = "this or a like error"
+    else:
+        verb = "hit"
     when = f"in {lesson.sessions} sessions, last on" if lesson.sessions > 1 else "on"
     return f"{_key(lesson.id)}, {verb} {when} {day}"
 

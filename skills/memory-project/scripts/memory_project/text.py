@@ -33,7 +33,7 @@ class Section(NamedTuple):
 
 
 def title_of(heading: str) -> str:
-    return " ".join(heading.split()).lstrip("# ")
+    return memory.one_line(heading).lstrip("# ")
 
 
 def sections(text: str) -> list[Section]:

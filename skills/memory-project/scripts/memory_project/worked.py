@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from memory_history.how import Use
+from memory_history.uses import Use
 
 import memory
 from memory_project.drafts import RUNBOOK, Draft, Material, impersonal
@@ -111,19 +111,27 @@ def _pull_request(uses: Sequence[Use], root: str) -> Iterator[Draft]:
     forms = [(re.sub(BRANCH, r"\1BRANCH", re.sub(MESSAGE, r'\1"…"', use.command)), use) for use in uses]
     forms = [(form, use) for form, use in forms if not use.folder and impersonal(form, root) == form]
     steps = [_merged((form, use) for form, use in forms if re.fullmatch(step, form))[:1] for step in STEPS]
-    for number, step in enumerate(steps if steps[-1] else []):
+    if not steps[-1]:
+        return
+    for number, step in enumerate(steps):
         for use in step:
             yield Draft((f"pull request {number}",), RUNBOOK, PULL_REQUEST, f"`{use.command}`", _record(use))
 
 
 def _draft(task: str, use: Use, repository: Repository) -> Draft:
-    text, manifest = (f"`{use.command}` in `{use.folder}/`", "") if use.folder else repository.described(use.command)
-    return Draft((_key(use),), RUNBOOK, task, text, f"{manifest}; {_record(use)}" if manifest else _record(use))
+    if use.folder:
+        return Draft((_key(use),), RUNBOOK, task, f"`{use.command}` in `{use.folder}/`", _record(use))
+    text, manifest = repository.described(use.command)
+    source = f"{manifest}; {_record(use)}" if manifest else _record(use)
+    return Draft((_key(use),), RUNBOOK, task, text, source)
 
 
 def _record(use: Use) -> str:
     """Behind a pipe or before another command, all that is known is that it printed no error."""
-    verb, count = ("worked", len(use.proven)) if use.proven else ("showed no error", len(use.sessions))
+    verb = "worked" if use.proven else "showed no error"
+    count = len(use.proven or use.sessions)
     last = memory.local_day(max(use.proven.values(), default=use.worked))
     record = f"{verb} in {memory.plural(count, 'session')}, last on {last}"
-    return record + f"; a later run failed on {memory.local_day(use.failed)}" * (use.failed > use.worked)
+    if use.failed > use.worked:
+        record += f"; a later run failed on {memory.local_day(use.failed)}"
+    return record
