@@ -66,7 +66,9 @@ def next_step(bank: Bank) -> Report:
     if not sitting.waiting:
         return finished(list(sitting.grades.values()))
     item, total = sitting.current(), len(sitting.items)
-    question, project, number = item.question, item.bank.project.name, total - len(sitting.waiting) + 1
+    question = item.question
+    project = item.bank.project.name
+    number = total - len(sitting.waiting) + 1
     asked = {"id": question.id, "project": project, "category": question.category, "question": question.question}
     text = f"Question {number} of {total} ({project}, {question.category}, {question.id})\n\n{question.question}"
     return Report({"finished": False, "number": number, "of": total, **asked}, text)
@@ -189,10 +191,12 @@ def _answer(args: argparse.Namespace) -> Report:
 def _grade(args: argparse.Namespace) -> Report:
     """Grade the reply, schedule the question, and print the next one."""
     bank, grade = the_bank(), int(args.grade)
-    misconception, task = clean_text(args.misconception, "--misconception"), clean_text(args.task, "--task")
+    misconception = clean_text(args.misconception, "--misconception")
+    task = clean_text(args.task, "--task")
     item = coach_sitting.grade(bank, grade, misconception, task)
     pages.publish(item.bank)
-    review, following = reviews_from(item.bank.attempts())[item.question.id], next_step(bank)
+    review = reviews_from(item.bank.attempts())[item.question.id]
+    following = next_step(bank)
     data = {"id": item.question.id, "grade": grade, "review": asdict(review), "next": following.data}
     return Report(data, f"Graded {grade}; due again on {review.due}.\n\n{following.text}")
 

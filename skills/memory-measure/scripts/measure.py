@@ -14,7 +14,7 @@ from memory_measure import report as measure_report
 from memory_measure.history import History, load
 from memory_measure.metrics import METRICS
 from memory_measure.report import WEEK, Filters, Overview, shifted
-from memory_measure.words import one_line
+from memory_measure.words import printable
 
 import memory
 from memory import DAY, Report, Verbs, flag, option
@@ -174,7 +174,7 @@ def _replay(args: argparse.Namespace) -> Report:
         if args.transcripts:
             raise memory.Refusal(message)
         skipped.append(path)
-        memory.say(f"skipped: {one_line(memory.scrub(message), 600)}")
+        memory.say(f"skipped: {printable(memory.scrub(message), 600)}")
 
     pasts = replay.read_pasts(paths, since, skip)
     args.all_projects |= bool(args.transcripts) and args.project is None  # they are named

@@ -25,8 +25,8 @@ from memory_wiki.changes import Changes
 from memory_wiki.compare import contradictions
 from memory_wiki.compile import Outcome, compile_vault, maintain, refresh
 from memory_wiki.export import FORMATS, export, export_folder
-from memory_wiki.facts import gather
 from memory_wiki.fix import fix
+from memory_wiki.knowledge import gather
 from memory_wiki.link import ProjectLink
 from memory_wiki.lint import CHECKS, SEVERITIES, Finding, lint
 from memory_wiki.query import answer_and_file, answer_question
@@ -156,7 +156,8 @@ def _query(args: argparse.Namespace) -> Report:
     if args.file_back:
         answer, filed = answer_and_file(question, not args.no_model, scope)
     else:
-        answer, filed = answer_question(vault, question, not args.no_model, scope), None
+        answer = answer_question(vault, question, not args.no_model, scope)
+        filed = None
     lines = ["The best passages, since no model wrote an answer:"] if answer.claims and not answer.by_model else []
     for claim in answer.claims:
         marker = "" if claim.provenance == "extracted" else f" ({claim.provenance})"

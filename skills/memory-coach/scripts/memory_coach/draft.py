@@ -58,7 +58,9 @@ def refresh(bank: Bank) -> None:
 
 def drop_forgotten(bank: Bank) -> None:
     """What the person has erased from memory goes from here too, with what they answered."""
-    forgotten, questions, attempts = memory.forgotten_ids(), bank.questions(), bank.attempts()
+    forgotten = memory.forgotten_ids()
+    questions = bank.questions()
+    attempts = bank.attempts()
     # A draft leaves the bank when its lesson is archived, and its attempts stay; so its id is worked out again.
     doomed = {question_id(source) for lesson in forgotten for source in (lesson, _place_source(lesson))}
     short_ids = set(map(memory.short_id, forgotten))
@@ -133,12 +135,14 @@ def _from_lesson(lesson: memory.Lesson) -> Question:
     """A lesson's title often is its answer, so the question shows an error, or only the lesson's first words."""
     quoted = re.match(WALL, lesson.body)  # a wall has many errors, and its cure is for the one that it quotes
     if quoted and not quoted["cure"]:
-        question, cue = "Which command has failed here with: {}?", quoted["error"].rstrip(".")
+        question = "Which command has failed here with: {}?"
+        cue = quoted["error"].rstrip(".")
     elif lesson.errors:
         question = "A command fails with: {}. What is the cause, and what gets past it?"
         cue = (quoted["error"] if quoted else lesson.errors[0]).rstrip(".")
     else:
-        question, cue = f"Finish this {lesson.kind}, and say why it holds: “{{}} …”", _first_half(lesson.body)
+        question = f"Finish this {lesson.kind}, and say why it holds: “{{}} …”"
+        cue = _first_half(lesson.body)
     return _draft(lesson.id, Prompt(LESSON_CATEGORIES[lesson.kind], _priority(lesson), question), cue, lesson.text)
 
 

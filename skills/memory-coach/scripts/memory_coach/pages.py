@@ -40,11 +40,13 @@ def changing(bank: Bank) -> Iterator[None]:
 def sync(bank: Bank) -> str:
     """Write the project's page in the wiki, in one step. It is made of counts and dates, so no text can leak."""
     board, wiki = dashboard_of(bank), memory.wiki_folder()
-    path, sources = os.path.join(wiki, "learning", f"{bank.project.key}.md"), [f"coach:{bank.project.key}"]
+    path = os.path.join(wiki, "learning", f"{bank.project.key}.md")
+    sources = [f"coach:{bank.project.key}"]
     before = memory.parse_front_matter(memory.read_text(path))[0] if os.path.exists(path) else {"sources": sources}
     if before.get("sources") != sources or not memory.inside(path, wiki):
         raise memory.Refusal(f"{path} is not the coach's page, and was left as it is; move it away first")
-    title, total = "Mastery of " + memory.scrub(" ".join(board.project.split())), board.total
+    title = "Mastery of " + memory.scrub(memory.one_line(board.project))
+    total = board.total
     fields = {
         "title": title,
         "category": "learning",
@@ -90,4 +92,4 @@ def _table(head: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
 def _cell(value: object) -> str:
     if value in (None, ""):
         return "-"
-    return " ".join(str(value).split()).replace("|", "\\|").replace("<", "&lt;")
+    return memory.one_line(str(value)).replace("|", "\\|").replace("<", "&lt;")

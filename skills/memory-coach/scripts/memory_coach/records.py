@@ -93,7 +93,7 @@ class Fields:
 
 
 def question_id(text: str) -> str:
-    return "q-" + memory.sha256(" ".join(unicodedata.normalize("NFC", text).lower().split()))[:8]
+    return "q-" + memory.sha256(memory.one_line(unicodedata.normalize("NFC", text).lower()))[:8]
 
 
 def question_from(fields: Fields) -> Question:

@@ -108,7 +108,8 @@ def _distinct(lessons: Iterable[Lesson]) -> dict[tuple[str, str], Lesson]:
 def _as_revisions(new: Iterable[Lesson], offered: Sequence[Lesson], present: Sequence[Lesson]) -> Iterable[Lesson]:
     """Where a source gave one lesson and now gives one other, the new one replaces the old."""
     imported = [old for old in present if old.origin == "import" and old.is_own and old.state == "active"]
-    before, now = _only_of_their_source(imported), _only_of_their_source(offered)
+    before = _only_of_their_source(imported)
+    now = _only_of_their_source(offered)
     for lesson in new:
         source = (lesson.ref, lesson.scope)
         if source in before and source in now and not before[source].edited:

@@ -122,7 +122,8 @@ def compounding(path: str) -> Iterator[Found]:
 
 def _compounding_note(source: str, fact: dict[str, Any], folders: dict[str, str]) -> Note:
     """Either documented shape: one has `domain`, an id and dates, the other `repo` and `migrated_at`."""
-    category, domain = notes.word(fact.get("category")), notes.word(fact.get("domain") or fact.get("repo"))
+    category = notes.word(fact.get("category"))
+    domain = notes.word(fact.get("domain") or fact.get("repo"))
     kind = "procedure" if category == "pattern" else re.sub(r"[_ ]", "-", category)
     fields = {
         "body": fact.get("fact"),

@@ -117,7 +117,8 @@ def weekly_sessions(starts: Sequence[str], totals: Sequence[int], parts: Sequenc
         shapes.append(tag("rect.past", x=LEFT_MARGIN, y=0, width=past * plot.step, height=plot.floor))
     for week, (total, part) in enumerate(zip(totals, parts)):
         hint = tag("title", f"From {short_date(starts[week])}: {part:,} of {total:,}")
-        whole, marked = plot.bar("rect.whole", plot.place(week, total)), plot.bar("rect.bar", plot.place(week, part))
+        whole = plot.bar("rect.whole", plot.place(week, total))
+        marked = plot.bar("rect.bar", plot.place(week, part))
         shapes.append(tag("g.week", hint, whole, marked))
     return plot.chart(label, shapes)
 

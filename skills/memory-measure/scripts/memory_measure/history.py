@@ -92,7 +92,8 @@ def _offers(
     offers: dict[str, dict[str, Offer]] = defaultdict(dict)
     for injection in injections:
         part = part_id(injection.session, injection.project)
-        offer, offered = Offer(injection.at, injection.moment), offers[part if part in parts else injection.session]
+        offer = Offer(injection.at, injection.moment)
+        offered = offers[part if part in parts else injection.session]
         for lesson in injection.lessons:
             offered.setdefault(present_ids.get(lesson, lesson), offer)
     return offers

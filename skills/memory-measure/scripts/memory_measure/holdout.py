@@ -109,7 +109,8 @@ def _outcome(key: str, title: str, recall: Share, held: Share) -> Outcome:
     if min(recall.whole, held.whole) < MIN_SESSIONS or min(events, sessions - events) < MIN_EVENTS:
         return Outcome(key, title, recall.part, held.part, None, None)
     low, high = newcombe(recall, held)
-    difference, interval = round(recall.value - held.value, 4), Interval(round(low, 4), round(high, 4))
+    difference = round(recall.value - held.value, 4)
+    interval = Interval(round(low, 4), round(high, 4))
     return Outcome(key, title, recall.part, held.part, difference, interval)
 
 

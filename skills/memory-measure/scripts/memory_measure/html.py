@@ -155,7 +155,8 @@ def _repeats(report: Overview) -> Html:
     weeks = report.weeks
     past = sum(1 for _ in takewhile(lambda week: week.sessions_before_memory == week.sessions, weeks))
     past = past if report.before_memory.sessions else 0
-    totals, repeating = [week.sessions for week in weeks], [week.sessions_with_repeat for week in weeks]
+    totals = [week.sessions for week in weeks]
+    repeating = [week.sessions_with_repeat for week in weeks]
     chart = charts.weekly_sessions([week.start for week in weeks], totals, repeating, past, words.REPEATED)
     keys = [tag("span.key.repeat", "with a repeat"), tag("span.key.all", "all sessions")]
     if past:

@@ -10,7 +10,7 @@ from memory_measure import words
 from memory_measure.cost import Cost, HookTimes
 from memory_measure.metrics import METRICS, Metric
 from memory_measure.report import Daily, Finding, Overview, Returning
-from memory_measure.words import NO_DATA, one_line, paragraphs
+from memory_measure.words import NO_DATA, paragraphs, printable
 
 
 def dashboard(report: Overview) -> str:
@@ -79,4 +79,4 @@ def _table(table: words.Table) -> list[str]:
 
 def _escaped(text: str) -> str:
     """Text that Markdown shows as it is: no tag, link, emphasis or table cell can begin in it."""
-    return re.sub(r"[\\`*_\[\]<>|&~!$]|(?<=:)/|(?<=www)\.", r"\\\g<0>", one_line(text))
+    return re.sub(r"[\\`*_\[\]<>|&~!$]|(?<=:)/|(?<=www)\.", r"\\\g<0>", printable(text))

@@ -79,7 +79,8 @@ def error_recurrence(window: Window) -> Reading:
 
 
 def task_completion(window: Window) -> Reading:
-    completed, ended = sum(session.completed for session in window.finished), len(window.finished)
+    completed = sum(session.completed for session in window.finished)
+    ended = len(window.finished)
     return Reading(share(completed, ended), {"completed": completed, "ended_sessions": ended})
 
 

@@ -211,7 +211,8 @@ def usage(history: History, since: str) -> list[Usage]:
 def _findings(whole: Window, previous: Window, current: Window) -> dict[str, Finding]:
     findings = {}
     for metric in METRICS:
-        reading, trend = metric.read(whole), _trend(metric, metric.read(previous), metric.read(current))
+        reading = metric.read(whole)
+        trend = _trend(metric, metric.read(previous), metric.read(current))
         findings[metric.key] = Finding(reading.value, reading.counts, metric.definition, metric.better, trend)
     return findings
 
@@ -220,7 +221,9 @@ def _trend(metric: Metric, previous: Reading, current: Reading) -> Trend:
     """A week is a small sample, so a change is called better or worse only when it is more than chance would give."""
     if previous.value is None or current.value is None:
         return Trend(previous.value, current.value)
-    verdict, before, after = None, metric.events(previous), metric.events(current)
+    verdict = None
+    before = metric.events(previous)
+    after = metric.events(current)
     if before and after:
         low, high = newcombe(after, before)
         if low > 0 or high < 0:
@@ -255,7 +258,9 @@ def _parts(window: Window, name_of: Callable[[Session | Known], str]) -> list[Pa
 
 def _returning(window: Window) -> list[Returning]:
     """The mistakes that came back most often. Those that one lesson answers are one row, with each session once."""
-    history, found, echoed = window.history, defaultdict(list), defaultdict(list)
+    history = window.history
+    found = defaultdict(list)
+    echoed = defaultdict(list)
     for session in window.sessions:
         for mistake in session.mistakes:
             if mistake.first_at:

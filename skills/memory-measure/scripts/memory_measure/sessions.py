@@ -130,7 +130,8 @@ def journals_by_session(projects: Iterable[memory.Project]) -> dict[str, list[Jo
     for project in projects:
         for path, header in memory.journals(project):
             if name := header.get("session"):
-                host, started = str(header.get("host") or "other"), str(header.get("started") or "")
+                host = str(header.get("host") or "other")
+                started = str(header.get("started") or "")
                 found[str(name)].append(Journal(bool(header.get("agent")), path, project.key, host, started))
     parts = defaultdict(list)
     for name, journals in found.items():

@@ -10,7 +10,7 @@ from memory_measure import words
 from memory_measure.history import Json
 from memory_measure.metrics import METRICS
 from memory_measure.report import Overview, Part, Returning
-from memory_measure.words import one_line, paragraphs
+from memory_measure.words import paragraphs, printable
 
 # What fits on one screen. --json has the rest.
 MAX_PARTS, MAX_RETURNING = 10, 5
@@ -25,7 +25,7 @@ def overview(report: Overview) -> str:
         return f"No data: {words.scope_text(report)}.\n{advice}"
     holdout = report.holdout
     return paragraphs(
-        [one_line(words.scope_text(report)), *textwrap.wrap(words.past_text(report), WIDTH)],
+        [printable(words.scope_text(report)), *textwrap.wrap(words.past_text(report), WIDTH)],
         [words.REPEATED, *_columns(words.stretch_rows(report))] if report.sessions else [],
         [holdout.headline, *textwrap.wrap(holdout.detail, WIDTH, initial_indent="  ", subsequent_indent="  ")],
         _columns(words.outcome_table(holdout), right=(1, 2)),
@@ -40,7 +40,7 @@ def overview(report: Overview) -> str:
 
 def _columns(rows: Sequence[Sequence[str]], right: Container[int] = ()) -> list[str]:
     """Rows as indented lines. `right` names the columns that are set flush right."""
-    cells = [[one_line(cell) for cell in row] for row in rows]
+    cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells)]
 
     def padded(column: int, cell: str) -> str:
@@ -60,7 +60,7 @@ def _metrics(report: Overview) -> list[str]:
 
 def _returning(rows: Sequence[Returning]) -> list[str]:
     table = [
-        [f"{row.repeats}×", row.project, words.lesson_text(row), one_line(row.text, MISTAKE_WIDTH)] for row in rows
+        [f"{row.repeats}×", row.project, words.lesson_text(row), printable(row.text, MISTAKE_WIDTH)] for row in rows
     ]
     return ["Keeps coming back", *_columns(table, right=[0])] if rows else []
 
@@ -105,8 +105,8 @@ def replay(report: Json) -> str:
 def _examples(title: str, rows: Sequence[Json]) -> list[str]:
     lines = [title]
     for row in rows:
-        span = f"{one_line(row['project'])}, first met {row['first'][:10]}, last {row['last'][:10]}"
-        lines.append(f"  {row['repeats']}× {one_line(row['text'], WIDTH)}  ({span})")
+        span = f"{printable(row['project'])}, first met {row['first'][:10]}, last {row['last'][:10]}"
+        lines.append(f"  {row['repeats']}× {printable(row['text'], WIDTH)}  ({span})")
         if row["lesson"]:
-            lines.append(f"     {MOMENTS[row['moment']]}: {one_line(row['lesson']['text'], LESSON_WIDTH)}")
+            lines.append(f"     {MOMENTS[row['moment']]}: {printable(row['lesson']['text'], LESSON_WIDTH)}")
     return lines if rows else []

@@ -17,8 +17,8 @@ NO_DATA = "no data"
 REPEATED = "Sessions that repeated an earlier error or correction"
 
 
-def one_line(text: str, limit: int = 400) -> str:
-    """Someone's text with nothing in it that a terminal would act on."""
+def printable(text: str, limit: int = 400) -> str:
+    """Someone's text on one line, with nothing in it that a terminal would act on."""
     return memory.clip("".join(filter(str.isprintable, memory.one_line(text))), limit)
 
 

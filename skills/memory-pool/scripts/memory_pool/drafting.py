@@ -168,16 +168,12 @@ def _draft(lesson: memory.Lesson, wording: Wording | None, names: Sequence[str],
     content = Content(
         type="semantic" if lesson.kind in ("fact", "decision", "question") else "procedural",
         category=CATEGORIES.get(lesson.kind, "domain-knowledge"),
-        title=_one_line(wording.title),
+        title=memory.one_line(wording.title),
         body="\n".join(wording.body.splitlines()).strip(),
-        trigger=_one_line(wording.trigger),
-        tags=tuple(_one_line(tag) for tag in wording.tags[:MAX_TAGS]),
+        trigger=memory.one_line(wording.trigger),
+        tags=tuple(memory.one_line(tag) for tag in wording.tags[:MAX_TAGS]),
     )
     if reason := why_unfit(content, names):
         return Draft.blocked(lesson, reason)
     learning = Learning.of(content)
     return Draft(learning.id, content=dict(learning.record), lesson=lesson.id, note=note)
-
-
-def _one_line(text: str) -> str:
-    return " ".join(text.split())

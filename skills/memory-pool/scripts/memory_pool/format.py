@@ -242,7 +242,8 @@ def parse(text: str) -> Learning:
     learning_id = _required_text(fields, "id")
     record = {name: fields.get(name) for name in Content.parse(fields).as_json()}
     provenance = _object(fields.get("provenance"))
-    origin, parent_ids = provenance.get("origin", ""), provenance.get("parent_ids", [])
+    origin = provenance.get("origin", "")
+    parent_ids = provenance.get("parent_ids", [])
     if not isinstance(origin or "", str) or not _is_texts(parent_ids or []):
         raise memory.Refusal("its origin and parents must be text")
     return Learning(learning_id, record, origin, parent_ids, _signatures(envelope, provenance))

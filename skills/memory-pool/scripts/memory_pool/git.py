@@ -80,7 +80,7 @@ def run_git(*arguments: str, stdin: str = "", about: str = "git failed") -> str:
 
 def _reason(stderr: str) -> str:
     """Git's first two lines, without their labels."""
-    lines = [" ".join(line.split()) for line in stderr.splitlines() if not line.startswith(("hint:", "To "))]
+    lines = [memory.one_line(line) for line in stderr.splitlines() if not line.startswith(("hint:", "To "))]
     plain = [re.sub(r"^(?:fatal: |remote: |error: )+|\.$", "", line) for line in lines if line]
     return memory.clip("; ".join(plain[:2]), 300)
 

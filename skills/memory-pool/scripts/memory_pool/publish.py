@@ -167,4 +167,4 @@ def _is_logged_in(host: str) -> bool:
 def _gh(*arguments: str) -> tuple[int, str]:
     """Its exit status, and all that it printed."""
     ran = memory.run_program(["gh", *arguments], cwd=POOL.state(), env={"GH_PROMPT_DISABLED": "1"})
-    return ran.status, " ".join(f"{ran.out} {ran.err}".split())
+    return ran.status, memory.one_line(f"{ran.out} {ran.err}")

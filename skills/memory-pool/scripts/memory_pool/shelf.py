@@ -90,7 +90,9 @@ def _shelve(pool: Pool, counts: Mapping[str, int]) -> None:
     # Two files can give one lesson, such as under two hash functions. The better corroborated stands for both.
     best = {pool.verdicts[path].lesson_id: path for path in sorted(counts, key=lambda path: (counts[path], path))}
     wanted = {path: f"{pool.verdicts[path].id[-32:]}-{counts[path]}.md" for path in best.values()}
-    folder, present, forgotten = memory.pool_folder(), _names(), memory.forgotten_ids()
+    folder = memory.pool_folder()
+    present = _names()
+    forgotten = memory.forgotten_ids()
     gone = present.difference(wanted.values())
     new = [path for lesson_id, path in best.items() if wanted[path] not in present and lesson_id not in forgotten]
     for name in gone:

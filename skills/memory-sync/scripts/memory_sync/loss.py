@@ -18,7 +18,8 @@ def damage(name: str, text: str, agreed: str) -> str:
     if is_lesson(name):
         is_cut, remedy = _is_start_of(kept, agreed), "shorten it with `edit`"
     elif is_journal(name):
-        is_cut, remedy = _is_start_of(kept, agreed) or _lost_its_end(kept, agreed), "`forget --session` it"
+        is_cut = _is_start_of(kept, agreed) or _lost_its_end(kept, agreed)
+        remedy = "`forget --session` it"
     else:  # people do delete a page's last lines, but their editors end the line before
         is_shorter = _is_start_of(kept, agreed) or bool(stamp_of(agreed) and not stamp_of(kept))
         is_cut = is_shorter and (not kept.endswith("\n") or _lost_front_matter(kept, agreed))
@@ -28,7 +29,7 @@ def damage(name: str, text: str, agreed: str) -> str:
 
 def _is_start_of(text: str, whole: str) -> bool:
     """After a cut within a character, a file is read as Windows-1252."""
-    spellings = (text.encode(), text.encode("cp1252", "ignore")) if not text.isascii() else (text.encode(),)
+    spellings = (text.encode(), text.encode("cp1252", "ignore"))
     data = whole.encode().rstrip()
     return any(start and data.startswith(start) and start != data for start in spellings)
 

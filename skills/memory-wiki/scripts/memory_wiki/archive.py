@@ -77,7 +77,8 @@ def restore(name: str) -> str:
         if name not in archives(vault):
             raise memory.Refusal(f"there is no archive {memory.clip(name, 60)!r}; `wiki status` lists them")
         saved = Vault(vault.path(f"{ARCHIVES}/{name}"))
-        book, manifest = saved.book, replace(read_manifest(vault), stats=read_manifest(saved).stats)
+        book = saved.book
+        manifest = replace(read_manifest(vault), stats=read_manifest(saved).stats)
         replaced = _archive(vault, "restore")
         ours = {note.name: note for note in vault.compiled().values()}
         vault.book.revisions.update(book.revisions)

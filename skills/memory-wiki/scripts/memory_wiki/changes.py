@@ -11,7 +11,8 @@ from itertools import count
 import memory
 from memory_wiki.book import Claim, Draft, Writing
 from memory_wiki.daily import render_daily
-from memory_wiki.facts import Fact, Knowledge
+from memory_wiki.facts import Fact
+from memory_wiki.knowledge import Knowledge
 from memory_wiki.manifest import read_manifest, updated_manifest, write_manifest
 from memory_wiki.note import Note
 from memory_wiki.plan import Page, Plan, daily_key

@@ -9,8 +9,8 @@ from itertools import islice
 import memory
 from memory_wiki.changes import Changes
 from memory_wiki.erase import purge_copies
-from memory_wiki.facts import gather
 from memory_wiki.files import remove_leftovers
+from memory_wiki.knowledge import gather
 from memory_wiki.model import calls_left, in_calls, write_prose
 from memory_wiki.plan import Page
 from memory_wiki.sessions import local
@@ -64,7 +64,9 @@ def refresh(verb: str = "COMPILE", keep_edits: bool = True) -> Changes:
         if erased:
             purge_copies(vault, known)
         update_state(forgotten=known.forgotten, journals=known.journals)
-        created, updated, removed = len(changes.created), len(changes.updated), len(changes.removed)
+        created = len(changes.created)
+        updated = len(changes.updated)
+        removed = len(changes.removed)
         if created or updated or removed:
             vault.log(verb, pages_created=created, pages_updated=updated, pages_removed=removed)
     return changes

@@ -10,8 +10,8 @@ import memory
 from memory_wiki.book import BOOK
 from memory_wiki.changes import rests_on_erased
 from memory_wiki.export import refresh_exports
-from memory_wiki.facts import Knowledge
 from memory_wiki.files import remove_leftovers
+from memory_wiki.knowledge import Knowledge
 from memory_wiki.manifest import read_manifest, write_manifest
 from memory_wiki.state import read_state
 from memory_wiki.vault import ARCHIVES, UNFINISHED, Vault

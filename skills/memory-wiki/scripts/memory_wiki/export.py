@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterable
 
 import memory
 from memory_wiki import graph as wiki_graph
-from memory_wiki.facts import Knowledge
 from memory_wiki.files import remove_leftovers, remove_with_folders, write_changed
+from memory_wiki.knowledge import Knowledge
 from memory_wiki.okf import bundle
 from memory_wiki.scope import Scope
 from memory_wiki.state import VERSION, check_version, read_state, update_state

@@ -23,7 +23,8 @@ def fix(vault: Vault, scope: Scope) -> dict[str, int]:
     links = [finding for finding in missing_links(vault) if finding.page in shown and finding.target in shown]
     tags = [finding for finding in aliased_tags(vault) if finding.page in shown]
     for name, findings in _by_page(links).items():
-        page, others = vault.notes[name], [vault.notes[finding.target] for finding in findings]
+        page = vault.notes[name]
+        others = [vault.notes[finding.target] for finding in findings]
         vault.write(name, _with_related(page, bullets(link(other.name, other.title) for other in others)), page.stamp)
     for name in _by_page(tags):
         page = vault.notes[name]
@@ -59,7 +60,8 @@ def _with_related(page: Note, items: list[str]) -> str:
 def _fix_foreign_entries(vault: Vault) -> None:
     """Of the lines that others wrote in an index, a dead one goes and an outdated one is rewritten."""
     for name, findings in _by_page(finding for finding in index_faults(vault) if finding.line).items():
-        index, faults = vault.notes[name], {finding.line: finding for finding in findings}
+        index = vault.notes[name]
+        faults = {finding.line: finding for finding in findings}
         lines = []
         for number, line in enumerate(index.text.split("\n"), 1):
             if number not in faults:

@@ -56,7 +56,8 @@ def graph_of(vault: Vault) -> Graph:
     nodes = []
     edges: dict[frozenset[str], Edge] = {}  # the graph has no directions
     for name, page in sorted(vault.pages.items()):
-        tags, community = [_clean(tag) for tag in page.tags], communities[first_tags[name]]
+        tags = [_clean(tag) for tag in page.tags]
+        community = communities[first_tags[name]]
         nodes.append(Node(name, _clean(page.title), _clean(page.category), tags, _clean(page.summary), community))
         for target, link in vault.graph[name].items():
             confidence = first_marker(page.prose[link.line]).upper()

@@ -108,7 +108,8 @@ def _read_if_changed(path: str, project: memory.Project) -> Source | None:
     if stored and stored.content_hash == content_hash:
         return None
     text = pdf_text(path) if is_pdf(path) else memory.read_text(path, MAX_SOURCE_BYTES)
-    file, opening = File(path, text, memory.now(os.path.getmtime(path))), text[:SNIFFED_CHARS]
+    file = File(path, text, memory.now(os.path.getmtime(path)))
+    opening = text[:SNIFFED_CHARS]
     if opening.count("\0") + opening.count("\ufffd") > MAX_ILLEGIBLE * len(opening):
         raise memory.Refusal(f"{path} is not text; convert it to Markdown or plain text in UTF-8 first")
     if is_stamped(file.text):

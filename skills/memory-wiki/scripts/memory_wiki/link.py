@@ -21,7 +21,8 @@ class ProjectLink:
 
     @classmethod
     def of(cls, project: memory.Project, vault: str) -> ProjectLink:
-        path, instructions = os.path.join(project.root, "wiki"), os.path.join(project.root, "AGENTS.md")
+        path = os.path.join(project.root, "wiki")
+        instructions = os.path.join(project.root, "AGENTS.md")
         if os.path.lexists(path) and os.path.realpath(path) != os.path.realpath(vault):
             raise memory.Refusal(f"{path} exists and is not a link to the vault; move it away first")
         if memory.inside(project.root, vault) or memory.inside(vault, project.root):

@@ -11,9 +11,10 @@ from typing import Any
 
 import memory
 from memory_wiki.changes import Changes
-from memory_wiki.facts import FACT_ID, Knowledge
+from memory_wiki.facts import FACT_ID
 from memory_wiki.files import file_hash
 from memory_wiki.ingest import MAX_SOURCE_BYTES
+from memory_wiki.knowledge import Knowledge
 from memory_wiki.manifest import read_manifest
 from memory_wiki.note import MAX_SUMMARY, MAX_TAGS, Note
 from memory_wiki.text import WIKILINK, page_slug, provenance_of
@@ -144,7 +145,8 @@ def _citations(page: Note, known: Knowledge) -> Iterator[Finding]:
 
 
 def _provenance(page: Note, is_hub: bool) -> Iterator[Finding]:
-    shares, declared = provenance_of(page.prose), page.fields.get("provenance")
+    shares = provenance_of(page.prose)
+    declared = page.fields.get("provenance")
     if shares["ambiguous"] > MAX_AMBIGUOUS:
         yield Finding("provenance", page.name, f"{shares['ambiguous']:.0%} of its claims are ambiguous")
     if shares["inferred"] > MAX_INFERRED_UNSOURCED and not page.values("sources"):

@@ -92,7 +92,8 @@ def source_rows(plan: Plan, names: Mapping[str, str]) -> Rows:
             size, modified, content_hash = file.size, file.modified, file.content_hash
         else:
             read = [fact for fact in facts if not fact.discussion] or facts  # a journal's sittings stand for it
-            size, modified = sum(len(fact.text.encode()) for fact in read), read[-1].at
+            size = sum(len(fact.text.encode()) for fact in read)
+            modified = read[-1].at
             content_hash = "sha256:" + digest(*(fact.hash for fact in read), length=64)
         keys = memory.unique(_told_in(plan, fact) for fact in facts)
         rows[name] = {
@@ -124,7 +125,8 @@ def _project_rows(plan: Plan, names: Mapping[str, str]) -> Rows:
     for overview in plan.pages.values():
         if overview.category != "project":
             continue
-        project, folder = plan.known.projects[overview.project], plan.known.folders[overview.project]
+        project = plan.known.projects[overview.project]
+        folder = plan.known.folders[overview.project]
         row = {"source_cwd": portable(project.root), "vault_path": f"projects/{folder}"}
         if project.key in commits:
             row.update(last_synced=commits[project.key].modified, last_commit_synced=commits[project.key].content_hash)

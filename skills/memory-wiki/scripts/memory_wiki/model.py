@@ -50,7 +50,7 @@ def ask(purpose: str, instructions: str, data: object, reply_keys: dict[str, Any
 
 
 def _plain(text: str) -> str:
-    return " ".join(re.sub(r"[`*\\]", "", text).lower().split())
+    return memory.one_line(re.sub(r"[`*\\]", "", text).lower())
 
 
 def is_quoted(quote: object, text: str) -> bool:

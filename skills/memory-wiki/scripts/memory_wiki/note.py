@@ -140,7 +140,7 @@ class Note:
 
     def value(self, key: str) -> str:
         """A field as one line of text."""
-        return " ".join(str(self.fields.get(key) or "").split())
+        return memory.one_line(str(self.fields.get(key) or ""))
 
     def values(self, key: str) -> list[str]:
         """A field that holds a list, which people also write as one text with commas."""

@@ -11,7 +11,8 @@ from typing import Any
 from urllib.parse import quote
 
 import memory
-from memory_wiki.facts import FACT_ID, Fact, Knowledge
+from memory_wiki.facts import FACT_ID, Fact
+from memory_wiki.knowledge import Knowledge
 from memory_wiki.note import CATEGORIES, Note
 from memory_wiki.passages import objects
 from memory_wiki.text import MARKER, WIKILINK, inline, page_slug, provenance_of, split_link

@@ -218,7 +218,8 @@ class Vocabulary:
                 if is_exact and self._is_telling(profile, phrase):
                     bonus = (PAIR_BONUS if " " in phrase else 1) * (1 + TITLE_WEIGHT * (phrase in profile.named))
                     holders[phrase][profile.fact.id] = bonus * self._weight(profile, phrase)
-        used, shown = {word.stem for _, run, _ in _runs(title) for word in run}, Counter[str]()
+        used = {word.stem for _, run, _ in _runs(title) for word in run}
+        shown = Counter[str]()
         chosen: list[str] = []
 
         def worth(phrase: str) -> float:

@@ -10,7 +10,8 @@ from math import ceil
 from typing import NamedTuple
 
 import memory
-from memory_wiki.facts import Fact, Knowledge
+from memory_wiki.facts import Fact
+from memory_wiki.knowledge import Knowledge
 from memory_wiki.later import followers
 from memory_wiki.phrases import Vocabulary
 from memory_wiki.repository import Repository

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import memory
 from memory_wiki.book import Claim, Writing
 from memory_wiki.compile import refresh
-from memory_wiki.facts import Knowledge, cited_facts
+from memory_wiki.facts import cited_facts
+from memory_wiki.knowledge import Knowledge
 from memory_wiki.model import CLAIM_RULES, CLAIMS, TEXT, array, ask, checked_claims
 from memory_wiki.scope import Scope
 from memory_wiki.setup import open_vault
@@ -55,7 +56,7 @@ class Answer:
 def answer_question(vault: Vault, question: str, use_model: bool, scope: Scope) -> Answer:
     if len(question) > MAX_QUESTION or not memory.terms(question):
         raise memory.Refusal(f"ask a question with a word to search for, in at most {MAX_QUESTION:,} characters")
-    question = " ".join(memory.scrub(question).split())
+    question = memory.one_line(memory.scrub(question))
     pages = _consult(vault, question, scope)
     read = {name: memory.clip("\n".join(parts), PAGE_BYTES) for name, parts in pages.items()}
     if pages and use_model and memory.model_ready():
@@ -102,7 +103,8 @@ def _consult(vault: Vault, question: str, scope: Scope) -> dict[str, list[str]]:
     pages: dict[str, list[str]] = {}
     wanted = key_terms(question)
     for hit in _search(vault, question, scope):
-        name, parts = os.path.relpath(hit.path, vault.root).replace(os.sep, "/")[:-3], _parts(hit, wanted)
+        name = os.path.relpath(hit.path, vault.root).replace(os.sep, "/")[:-3]
+        parts = _parts(hit, wanted)
         if parts and (name in pages or len(pages) < MAX_PAGES):
             pages.setdefault(name, []).extend(parts)
     return {name: sorted(parts, key=lambda part: -len(wanted & key_terms(part))) for name, parts in pages.items()}

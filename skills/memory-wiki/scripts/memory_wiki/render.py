@@ -126,7 +126,7 @@ def _fields(sheet: Sheet, summary: str, sources: Sequence[Fact], body: str) -> d
     members = sorted(sheet.names[member.key] for member in page.members or _homes(sheet.plan, page.mentions))
     fields: dict[str, object] = {
         "title": page.title,
-        "summary": memory.clip(" ".join(summary.split()), MAX_SUMMARY),
+        "summary": memory.clip(memory.one_line(summary), MAX_SUMMARY),
         "category": page.category,
     }
     if page.project:
@@ -179,7 +179,8 @@ def _extent(plan: Plan, page: Page) -> str:
 
 def _counted(facts: Sequence[Fact]) -> str:
     counts = Counter(_NOUNS.get(fact.kind, fact.kind.replace("-", " ")) for fact in facts)
-    first, last = min(fact.day for fact in facts), max(fact.day for fact in facts)
+    first = min(fact.day for fact in facts)
+    last = max(fact.day for fact in facts)
     span = f"on {first}" if first == last else f"from {first} to {last}"
     return f"{listing([memory.plural(count, noun) for noun, count in counts.most_common()])}, {span}"
 
@@ -283,7 +284,7 @@ def _item(fact: Fact) -> list[str]:
         steps = " · ".join(map(inline, fact.text.split("\n")))
         return [cited(f"- **{fact.title}** {steps}", fact)]
     opening, rest = _opening_and_rest(fact)
-    if not " ".join(fact.text.split()).lower().startswith(fact.title.rstrip("….").lower()):
+    if not memory.one_line(fact.text).lower().startswith(fact.title.rstrip("….").lower()):
         title = sentence(inline(fact.title.rstrip(".:").replace("**", "")))
         opening = f"**{title}** {opening}".strip()
     lines = [cited(f"- {opening or 'As recorded:'}", fact)]
@@ -314,7 +315,8 @@ def _footnote(sheet: Sheet, fact: Fact) -> str:
     logged = [day for session, day in fact.said_in if (session, day) in sheet.plan.logged]
     days = [fact.day] if fact.sitting else memory.unique(logged)
     when = ", ".join(map(sheet.day_link, days)) or fact.day
-    footnote, short_id = f"[^{fact.id}]: {inline(fact.origin)}, {when}", fact.id.partition("-")[2]
+    footnote = f"[^{fact.id}]: {inline(fact.origin)}, {when}"
+    short_id = fact.id.partition("-")[2]
     if fact.lesson:
         return f"{footnote} (`memory why {short_id}`)"
     if fact.kind == "commit":

@@ -37,14 +37,18 @@ class Repository:
 
     def purpose(self) -> str:
         """The README's first sentence of prose, or else a manifest's description."""
-        names = {os.path.basename(path).lower(): path for path in memory.list_folder(self.root)}
+        paths = {os.path.basename(path).lower(): path for path in memory.list_folder(self.root)}
         for name in (*READMES, *MANIFESTS):
-            if name in names and memory.inside(names[name], self.root) and os.path.isfile(names[name]):
-                with suppress(OSError, memory.Refusal):
-                    text = memory.read_text(names[name]).replace("\r\n", "\n")
-                    for said in _paragraphs(text) if name in READMES else re.findall(_DESCRIPTION, text):
-                        for first in sentences(memory.one_line(memory.scrub(said)))[:1]:
-                            return memory.clip(first, PURPOSE_BYTES)
+            text = self._read(paths[name]) if name in paths else ""
+            for said in _paragraphs(text) if name in READMES else re.findall(_DESCRIPTION, text):
+                if found := sentences(memory.one_line(memory.scrub(said))):
+                    return memory.clip(found[0], PURPOSE_BYTES)
+        return ""
+
+    def _read(self, path: str) -> str:
+        if memory.inside(path, self.root) and os.path.isfile(path):
+            with suppress(OSError, memory.Refusal):
+                return memory.read_text(path)
         return ""
 
     def folder_of(self, name: str, facts: Sequence[Fact]) -> str:

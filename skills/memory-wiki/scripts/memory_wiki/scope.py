@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import memory
-from memory_wiki.facts import Knowledge
+from memory_wiki.knowledge import Knowledge
 from memory_wiki.note import Note
 from memory_wiki.text import WIKILINK, split_link
 from memory_wiki.vault import Vault

@@ -110,7 +110,8 @@ def _sitting(entries: Sequence[memory.Entry], session: str, host: str) -> Sittin
 def _read(path: str, header: Mapping[str, Any]) -> Reading:
     if header.get("agent"):  # a subagent's work shows in its parent's
         return Reading()
-    session, host = str(header.get("session") or ""), str(header.get("host") or "agent")
+    session = str(header.get("session") or "")
+    host = str(header.get("host") or "agent")
     entries = [entry for entry, _ in memory.read_journal(path)]
     if host == "progress":
         return Reading([Sitting(entry.key, entry.at, "", host, progress=entry.text) for entry in entries])

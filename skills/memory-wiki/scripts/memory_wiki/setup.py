@@ -38,7 +38,8 @@ def _configured_folder(config: str) -> str:
 
 def locate() -> str:
     """The vault: the one in the settings, else the one in the home, else the one that obsidian-wiki's config names."""
-    own, config = memory.wiki_folder(), os.path.expanduser(OBSIDIAN_WIKI_CONFIG)
+    own = memory.wiki_folder()
+    config = os.path.expanduser(OBSIDIAN_WIKI_CONFIG)
     if memory.setting("wiki.path") or os.path.isdir(own) or not os.path.isfile(config):
         return own
     folder = os.path.expanduser(_configured_folder(memory.read_text(config)))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from memory_wiki.archive import archives
 from memory_wiki.changes import Changes
-from memory_wiki.facts import Knowledge
+from memory_wiki.knowledge import Knowledge
 from memory_wiki.manifest import read_manifest, source_rows
 from memory_wiki.scope import Scope
 from memory_wiki.vault import Vault

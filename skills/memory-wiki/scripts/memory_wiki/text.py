@@ -130,7 +130,7 @@ def sentences(text: str) -> list[str]:
     """The sentences of a text, outside its code blocks, headings and tables."""
     lines = (line.strip() for kind, line in fenced(text.split("\n")) if kind == "text")
     flowing = "\n".join(re.sub(r"^(?:[-*+]|\d+\.) ", "\n", line) for line in lines if line[:1] not in ("#", "|"))
-    paragraphs = (" ".join(printable(part).replace("**", "").split()) for part in flowing.split("\n\n"))
+    paragraphs = (memory.one_line(printable(part).replace("**", "")) for part in flowing.split("\n\n"))
     return [sentence for part in paragraphs for sentence in _SENTENCE_END.split(part) if sentence.strip(" .-")]
 
 
@@ -170,7 +170,7 @@ def printable(text: str) -> str:
 def inline(text: str) -> str:
     """Text as one line of Markdown that makes no link, tag, citation, HTML or plug-in query."""
     parts = []
-    for is_code, part in _spans(" ".join(printable(text).split())):
+    for is_code, part in _spans(memory.one_line(printable(text))):
         is_query = part.strip("` ").startswith(("=", "$=")) or "<%" in part  # of Dataview or Templater
         parts.append(part if is_code and not is_query else _ACTIVE.sub(r"\\\g<0>", part))
     return re.sub(r"^(?=[#>]|[-=~*_]{3})", r"\\", "".join(parts))
@@ -205,7 +205,7 @@ def block(text: str) -> list[str]:
 
 
 def link(target: str, label: str = "") -> str:
-    shown = " ".join(re.sub(r"[\[\]|<>\\^]|%%", " ", label.replace("`", "")).split())
+    shown = memory.one_line(re.sub(r"[\[\]|<>\\^]|%%", " ", label.replace("`", "")))
     return f"[[{target}|{shown}]]" if shown else f"[[{target}]]"
 
 
