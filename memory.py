@@ -174,7 +174,7 @@ from functools import cache, cached_property, lru_cache, wraps
 from itertools import chain, dropwhile, groupby, islice, takewhile
 from operator import mul
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [  # noqa: RUF022
     # Errors and commands
     "__version__", "main", "Failure", "Refusal", "describe", "say", "notify", "Command", "Verbs", "Report", "Option",
@@ -924,14 +924,33 @@ def _take_unticketed(transcript: str, index: Index) -> None:
                     rule_pass(Journal.of(known), index, Tally())
 
 
+def mark_switched_off(project: Project) -> None:
+    append_file(home("chores", f"off-{project.key}"), "")  # which keeps the time of an earlier `off`
+
+
+def pass_over_while_off(project: Project) -> None:
+    """Before a project is switched on, count what was said while it was off as read, though no hook told us of it."""
+    since = min(map(os.path.getmtime, glob.glob(os.path.join(glob.escape(home("chores")), "off-*"))), default=0)
+    index = Index(quick=True)
+    take_tickets(index)
+    for transcript in (path for host in HOSTS.values() for path in host.history()):
+        with suppress(Refusal, FileNotFoundError):
+            folder = _first_folder(transcript) if transcript_at(transcript).changed >= since else ""
+            if folder and not find_project(folder).is_on:
+                take_in(transcript, Capture(Tally()), index)
+    remove_file(home("chores", f"off-{project.key}"))
+
+
+def _first_folder(transcript: str) -> str:
+    return next((session.cwd for session, entries, _ in read_transcript(transcript) if entries), "")
+
+
 def _is_ours_to_read(bookmark: Bookmark) -> bool:
     """After a personal install every session is. Without one, only those of known projects are."""
     if is_installed() or bookmark.project:
         return True
-    for session, entries, _ in read_transcript(bookmark.transcript):
-        if entries:
-            return bool(session.cwd) and project_with_key(find_project(session.cwd).key) is not None
-    return False
+    folder = _first_folder(bookmark.transcript)
+    return bool(folder) and project_with_key(find_project(folder).key) is not None
 
 
 # ══ Worker ════════════════════════════════════════════════════════════════════════════════════════════════════════════
@@ -1875,7 +1894,7 @@ def gate(facts: Facts) -> Verdict:
     if facts.overlap and facts.excerpt:
         return _finding_verdict(facts, facts.overlap, facts.excerpt)
     if facts.hit.lesson and facts.hit.lesson.forms:
-        return Verdict(False, "a wall waits for its command or its error")
+        return Verdict(False, "it is about an error, so it waits for that command or error")
     if facts.is_reminder and not _is_its_occasion(facts.match):
         return Verdict(False, "this context has it, and the prompt is not plainly its occasion")
     return _lesson_verdict(facts.match, facts.sentences)
@@ -1953,7 +1972,7 @@ def _finding_verdict(facts: Facts, overlap: Overlap, excerpt: Excerpt) -> Verdic
     score = facts.hit.score
     stands_out = score >= LEAD * facts.chance
     if len(excerpt.shared) < 2 or excerpt.densest < TELLING or excerpt.rarity < LEAST_RARITY:
-        return Verdict(False, "what it settles shares only one word, or words that this project uses all day")
+        return Verdict(False, "it shares only one word with the prompt, or only words that are common here")
     if facts.is_echo:
         return Verdict(False, "it says little that the prompt does not")
     if facts.is_for_an_error and not excerpt.names_cause:
@@ -2827,6 +2846,7 @@ TEXT_LIMITS = {
     "command": 600,
 }  # characters of one entry that the journal keeps
 MAX_SILENT_LINES = 50  # a transcript that opens with more, and no entry among them, is in a format that we do not know
+MAX_SKIPPED_LINES = 3  # and so is one with this many that could not be read, and no prompt among the others
 MAX_REWIND = 50  # the latest prompts, that a rewind can take back
 MAX_LABEL_CHARS = 70  # of an option, where a transcript does not list them
 MAX_PENDING = 200  # calls without a result that are remembered: one that was interrupted never gets one
@@ -2895,7 +2915,8 @@ def read_transcript(
         offset = end
     if session.host:
         most_silent = MAX_SILENT_LINES + session.first_ordinal if session.host in HOSTS else 0
-        is_readable = (session.silent or 0) <= most_silent
+        has_lost_the_person = session.skipped >= MAX_SKIPPED_LINES and not (session.prompts or session.agent)
+        is_readable = (session.silent or 0) <= most_silent and not has_lost_the_person
     else:  # its first line may be half written
         opening = transcript_at(path).opening().lstrip(BOM + b" \r\n")
         is_readable = not count and not session.silent and opening[:1] in (b"", b"{")
@@ -3469,7 +3490,9 @@ def capture_commits(project: Project) -> None:
         log = git_or_fail(project.root, "log", f"-{MAX_COMMITS}", "-z", "--format=%H %ct %B", timeout=120)
     except Failure as error:  # the old file stays, and the next round tries again
         log_error("commits", error)
+        notify(f"commits {project.key}", f"`git log` fails in {project.root}, so new commits are not read.")
         return
+    notify(f"commits {project.key}", "")
     entries = []
     for commit in reversed(log.split("\0")[:-1]):
         sha, committed, message = commit.split(" ", 2)
@@ -6606,6 +6629,12 @@ _EMPTY_WORDS = frozenset(
     "a actually also always an are be do does ever is it just must please really should that the we will you".split()
 )
 _DENIAL = r"never|not|no|avoid|\w+n't|dont"
+_ROUND_A_CLAIM = (  # the words that come and go when a statement is denied
+    r"\b(?:(?:no|any) ?(?:longer|more)|not|no|never|avoid|yet|still|always|ever|an?|the|is|are|do|does|did|uses?)\b"
+)
+_CONTRACTIONS = {
+    r"\bcan(?:'t|not)": "can not", r"\bwon't": "will not", r"(?<=do)nt|(?<=does)nt|n't": " not", r"\bhas": "have",
+}  # fmt: skip
 MIN_SAME_WORDS = 3
 
 
@@ -6737,11 +6766,19 @@ def _negates(one: Lesson, other: Lesson) -> bool:
     """Whether two short statements have the same words, and only one of them a "not"."""
     if one.errors or other.errors or max(len(one.body), len(other.body)) >= MAX_STANCE_CHARS:
         return False
-    denial = r"\b(?:no longer|no more|not|no|never|avoid|\w+n['’]t|any ?more|always|ever|an?|the|is|are|do|does|use)\b"
-    words = (bare_words(folded(re.sub(denial, "", lesson.body.lower()))) for lesson in (one, other))
+    texts = [_spelt_out(lesson.body) for lesson in (one, other)]
+    words = (bare_words(folded(re.sub(_ROUND_A_CLAIM, "", text))) for text in texts)
     claims = [[terms(word) or word for word in said] for said in words]  # "before" and "to" count, though no terms
-    is_denied = [bool(re.search(_AGAINST, lesson.body.lower().replace("’", "'"))) for lesson in (one, other)]
+    is_denied = [bool(re.search(_AGAINST, text)) for text in texts]
     return len(claims[0]) > 1 and claims[0] == claims[1] and is_denied[0] != is_denied[1]
+
+
+def _spelt_out(text: str) -> str:
+    """A text in lower case, with each "not" as a word of its own and the verb before it as it is without one."""
+    text = text.lower().replace("’", "'")
+    for short, long in _CONTRACTIONS.items():
+        text = re.sub(rf"(?:{short})\b", long, text)
+    return text
 
 
 def conflict(older: Lesson, newer: Lesson) -> str:
@@ -6769,7 +6806,7 @@ def same_lesson(one: Lesson, other: Lesson) -> bool:
     if one.errors and other.errors and one.fix and other.fix:
         shares_an_error = not set(map(signature, one.errors)).isdisjoint(map(signature, other.errors))
         return shares_an_error and _programs_in(one.fix) == _programs_in(other.fix)
-    if differ_in_one_word(one.body, other.body):
+    if differ_in_subject(one.body, other.body):
         return False
     first = stance_of(one)
     second = stance_of(other)
@@ -6795,16 +6832,32 @@ def _same_words(one: str, other: str) -> bool:
     return len(_telling_words(one)) >= MIN_SAME_WORDS and _telling_words(one) == _telling_words(other)
 
 
-def differ_in_one_word(one: str, other: str) -> bool:
+def differ_in_subject(one: str, other: str) -> bool:
     """Whether two texts say the same of different things. The first word may be only another way to give an order."""
-    ours, theirs = (_telling_words(_plainer(text[:MAX_PROPOSED_CHARS]))[1:] for text in (one, other))
-    return len(ours) == len(theirs) > 1 and sum(mine != other for mine, other in zip(ours, theirs)) == 1
+    ours, theirs = (_telling_words(_plainer(text[:MAX_PROPOSED_CHARS])) for text in (one, other))
+    if len(ours) == len(theirs) > 2 and sum(mine != other for mine, other in zip(ours[1:], theirs[1:])) == 1:
+        return True
+    return max(len(one), len(other)) < MAX_STANCE_CHARS and _swaps_roles(ours, theirs)
+
+
+def _swaps_roles(ours: Sequence[str], theirs: Sequence[str]) -> bool:
+    """Whether two words change sides round a third: "main into develop". Moving a clause to the front does not."""
+    places = [theirs.index(word) for word in unique(ours) if word in theirs and word != "not"]
+    return any(max(places[:at]) > places[at] > min(places[at + 1 :]) for at in range(1, len(places) - 1))
 
 
 def _telling_words(text: str) -> list[str]:
-    words = re.findall(r"[\w'+#-]+(?:\.\w+)*", text[:MAX_PROPOSED_CHARS].replace("’", "'"))
-    telling = (word for at, word in enumerate(words) if word.lower() not in _EMPTY_WORDS or (at and word == "A"))
-    return ["not" if re.fullmatch(_DENIAL, word) else " ".join(terms(word)) or word for word in map(str.lower, telling)]
+    """Stems, and as they stand the words that search passes over: small ones, flags, and signs such as >= and €."""
+    telling = []
+    for word in re.findall(r"[\w'+#-]+(?:\.\w+)*|!=|[<>=≤≥$€£¥%]+", text[:MAX_PROPOSED_CHARS].replace("’", "'")):
+        lowered = word.lower()
+        if re.fullmatch(_DENIAL, lowered):
+            telling.append("not")
+        elif word.startswith("-") or (telling and word == "A"):
+            telling.append(word)
+        elif lowered not in _EMPTY_WORDS:
+            telling.append(" ".join(terms(lowered)) or lowered)
+    return telling
 
 
 # ══ Lesson files ══════════════════════════════════════════════════════════════════════════════════════════════════════
@@ -7640,7 +7693,10 @@ class Claude(SettingsHost):
             yield from self._attached(line["attachment"], key, reader)
         elif kind == "queue-operation":
             yield from self._queued(line, reader)
-        if kind not in ("user", "assistant") or line.get("isApiErrorMessage"):
+        if kind not in ("user", "assistant"):
+            session.skipped += isinstance(line.get("message"), dict) and "role" in line["message"]
+            return
+        if line.get("isApiErrorMessage"):
             return
         if not session.id:
             session.id = str(line.get("sessionId", ""))
@@ -10446,7 +10502,7 @@ def _look_alike(one: Lesson, other: Lesson) -> bool:
     comparable = (one.kind == "preference") == (other.kind == "preference")
     if (one.expires, one.hosts) != (other.expires, other.hosts):  # one lesson could not stand for both
         return False
-    comparable = comparable and not differ_in_one_word(one.body, other.body)
+    comparable = comparable and not differ_in_subject(one.body, other.body)
     return same_lesson(one, other) or (comparable and similarity(one.text, other.text) >= CLUSTER_SIMILARITY)
 
 
@@ -10520,7 +10576,8 @@ def restore(store: Store, lesson: Lesson) -> Lesson:
 ERASED = "[forgotten]"  # what stands in the place of erased words
 MIN_ERASED_BYTES = 6  # a shorter text says nothing private, and stands in too many other places
 MIN_TELLING_BYTES = 25  # of a title or a fix of one or two words
-MAX_WHOLE_CHARS = 300  # a longer text is often copied in part, so its sentences are erased one by one too
+_QUOTES = "\"'\\‘’“”"
+_MARKS = "*_`"  # of Markdown, which an agent adds to what it repeats
 _TEXT_FILES = (".md", ".json", ".jsonl", ".log", ".tmp", ".html", ".txt", ".graphml")
 
 
@@ -10577,11 +10634,11 @@ def erased_words(lessons: Iterable[Lesson]) -> tuple[str, ...]:
     """All that lessons say. A title such as "Database" gives nothing away, and stands in many unrelated places."""
     texts = []
     for lesson in lessons:
-        telling = (x for x in (lesson.title, *lesson.fix) if len(x.split()) > 2 or len(x.encode()) >= MIN_TELLING_BYTES)
+        parts = [lesson.title, *lesson.fix]
+        if not is_wall(lesson):  # whose sentences are ours, and stand in other walls too
+            parts += [text for text in sentences_in(lesson.body) if len(text.encode()) >= MIN_TELLING_BYTES][:MAX_LIST]
+        telling = (x for x in parts if len(x.split()) > 2 or len(x.encode()) >= MIN_TELLING_BYTES)
         texts += [lesson.body, *telling, *(evidence.quote for evidence in lesson.evidence)]
-        if len(lesson.body) > MAX_WHOLE_CHARS:
-            sentences = (text for text in sentences_in(lesson.body) if len(text) >= 2 * MIN_TELLING_BYTES)
-            texts += islice(sentences, MAX_LIST)
     return unique(texts)
 
 
@@ -10686,23 +10743,32 @@ def _blanked(text: str, phrases: Iterable[str]) -> str:
     one word that is a key or a heading.
     """
     lowered = text.lower()
-    stripped = (phrase.strip(" .…\"'\\") for phrase in phrases)
+    stripped = (phrase.strip(f" .…!?。！？{_QUOTES}{_MARKS}") for phrase in phrases)
     for phrase in sorted((x for x in stripped if len(x.encode()) >= MIN_ERASED_BYTES), key=len, reverse=True):
         spellings = (json.dumps(phrase)[1:-1], json.dumps(phrase, ensure_ascii=False)[1:-1], phrase)
-        for words in map(str.split, unique(spellings)):
-            plain = [part for word in words for part in re.split(r"[\"'\\$`!]", word)]
-            if all(part.lower() in lowered for part in sorted(plain, key=len)[-3:]):
-                wrapped = r"(?:[\s>]|\\+[ n]){1,40}".join(re.sub(r"""["'\\]+|.""", _however_quoted, x) for x in words)
-                ending = r"(?![a-z0-9])" if len(words) > 1 else r"(?![a-z0-9/]|\"?:| ·)"
-                text = re.sub(rf"(?i)(?:(?<![a-z0-9\\])|(?<=\\[nt])){wrapped}{ending}", _blank, text)
+        for spelling in unique(spellings):
+            if all(part in lowered for part in sorted(re.split(r"[\W_]", spelling.lower()), key=len)[-3:]):
+                text = re.sub(_however_written(spelling), _blank, text)
     return text
 
 
-def _however_quoted(sign: re.Match[str]) -> str:
+def _however_written(phrase: str) -> str:
+    """The pattern for a phrase."""
+    words = list(filter(None, (word.strip(_MARKS) for word in phrase.split())))
+    spelt = (re.sub(rf"[{re.escape(_QUOTES)}]+|.", _however_quoted, word) for word in words)
+    wrapped = rf"(?:[\s>{_MARKS}]|\\+[ n`]){{1,40}}".join(spelt)
+    ending = r"(?![a-z0-9])" if len(words) > 1 else r"(?![a-z0-9/]|\"?:| ·)"
+    return rf"(?i)(?:(?<![a-z0-9\\])|(?<=\\[nt])){wrapped}{ending}"
+
+
+def _however_quoted(found: re.Match[str]) -> str:
     """A shell spells an apostrophe as `'"'"'` or `'\\''`, and JSON adds backslashes of its own."""
-    if sign[0][0] in "\"'\\":
-        return r"""["'\\]{1,40}"""
-    return r"\\{0,4}" * (sign[0] in "$`!") + re.escape(sign[0])
+    sign = found[0]
+    if sign[0] in _QUOTES:
+        return rf"(?:\\u201[89cd]|[{re.escape(_QUOTES)}]){{1,40}}"
+    if sign in "*`":
+        return rf"(?:\\{{0,4}}{re.escape(sign)})?"
+    return sign if sign.isalnum() else rf"[\\*`]{{0,4}}{re.escape(sign)}"
 
 
 def _blank(found: re.Match[str]) -> str:
@@ -12289,7 +12355,8 @@ class Setup:
         except (Refusal, PermissionError) as error:
             self.changes = earlier
             outcome = "may still have our hooks" if removing else "was not set up"
-            self.faults.append(f"{host.title} {outcome}: {describe(error)}")
+            again = "" if removing else f". Mend that, and run this again with `--host {host.name}`."
+            self.faults.append(f"{host.title} {outcome}: {describe(error)}{again}")
             return False
         return True
 
@@ -13894,7 +13961,8 @@ def _typed_lesson(args: argparse.Namespace, store: Store) -> Lesson:
     fields = {
         "body": text, "title": args.title if text.strip() else "", "scope": args.scope, "files": files,
         "kind": args.kind or ("preference" if any(map(is_stated_as_a_rule, openings)) else "fact"),
-        "commands": args.command, "errors": args.error, "tags": args.tag, "hosts": args.host, "expires": args.expires,
+        "commands": args.command, "errors": args.error, "tags": args.tag, "hosts": args.host,
+        "expires": args.expires and parse_local_time(args.expires),
         "supersedes": [_replaceable(_seen_here(store, known)).id for known in args.supersedes or ()],
         "origin": "remember",
     }  # fmt: skip
@@ -14079,6 +14147,8 @@ def _share(args: argparse.Namespace) -> Report:
         shared = share(store, lesson)
     if lesson.pinned:
         say("memory: a team lesson cannot be pinned, so this one no longer is")
+    if guards_of(lesson):
+        say("memory: its guard holds on this machine only; each teammate sets their own with `guard`")
     if lesson.scope == "personal":
         say("memory: it now holds in this repository only; `remember --scope personal` keeps it for your others too")
     advice = f"Read {store.project.relative(shared.path)}, then commit it."
@@ -14177,6 +14247,9 @@ def _restore(args: argparse.Namespace) -> Report:
 # ══ Guard command ═════════════════════════════════════════════════════════════════════════════════════════════════════
 
 
+MAX_EXAMPLE_BYTES = 200
+
+
 @command(
     "guard",
     option("id", ID.help, nargs="?"),
@@ -14242,8 +14315,15 @@ def _would_refuse(guard: Guard) -> Json:
         entries = (entry for path, _ in journals(project) for entry, _ in read_journal(path) if entry.role == "command")
         found = [entry.text for entry in entries if places_running(entry.text, guard.prefix, project.root)]
         count += len(found)
-        examples += [clip(one_line(text), 200) for text in found if project.key == here]
+        examples += [_refused_part(text, guard.prefix) for text in found if project.key == here]
     return {"would_refuse": count, "examples": unique(reversed(examples))[:5]}
+
+
+def _refused_part(line: str, prefix: str) -> str:
+    """A short line whole, and of a long one the command at fault."""
+    parts = (" ".join(words) for words in written_commands(line) if len(line) > MAX_EXAMPLE_BYTES)
+    refused = next((part for part in parts if places_running(part, prefix, os.sep)), line)
+    return clip(one_line(refused), MAX_EXAMPLE_BYTES)
 
 
 def _refusals_text(history: Json) -> str:
@@ -14430,7 +14510,7 @@ class Reading:
                 self.problems[path] = describe(error)
         if self.dry_run:
             return
-        if everything and project.git_dir and project.is_on:
+        if everything and project.git_dir and project.is_on and project.root != PACK:  # `install` is run in ours
             register(project)
         keys = {project.key, *(bookmark.project for bookmark in self.bookmarks)}
         touched = [known for known in all_projects() if known.key in keys]
@@ -14736,6 +14816,8 @@ class FirstMinute:
         say("Most habits take a model to see. Each host's own can read your past messages to it, scrubbed of secrets.")
         if agrees(f"That takes {self._estimate}. Go ahead?", default=False):
             self.read_backlog()
+        else:
+            self.backlog_outcome = "`memory distill --history` does that whenever you like."
 
     def read_backlog(self) -> None:
         if not setting("distill.enabled"):
@@ -14946,7 +15028,8 @@ def _uninstall(args: argparse.Namespace) -> Report:
     has_home = not args.project and any(map(os.path.exists, (home("format.json"), home("locks"))))
     doomed = purged_paths() if args.purge and has_home else []
     setup.kept = [reason for reason in setup.kept if not reason.startswith(tuple(doomed))]
-    say(joined("\n", _plan_text(setup), _loss_text(doomed) if doomed else ""))
+    plan = _plan_text(setup) if setup.changes or setup.kept or setup.faults or not doomed else ""
+    say(joined("\n", plan, _loss_text(doomed) if doomed else ""))
     if args.dry_run:
         return _setup_report(setup, [NOTHING_CHANGED])
     if args.purge:
@@ -14999,6 +15082,7 @@ def _config(args: argparse.Namespace) -> Report:
 def _off(args: argparse.Namespace) -> Report:
     """Switch this project off, with all below it: no journal, model calls or recall. Lessons and guards stay."""
     project = register(find_project(), enabled=False)
+    mark_switched_off(project)
     text = f"Memory is off for {project.name}. `on` switches it back on."
     return Report({"project": project.key, "enabled": False}, text)
 
@@ -15006,8 +15090,11 @@ def _off(args: argparse.Namespace) -> Report:
 @command("on")
 def _on(args: argparse.Namespace) -> Report:
     """Switch this project back on, or opt in to a pack that the repository has vendored."""
-    project = register(find_project(), enabled=True)
-    text = f"Memory is on for {project.name}: its sessions are journalled and distilled."
+    project = find_project()
+    if not project.is_on:
+        pass_over_while_off(project)
+    register(project, enabled=True)
+    text = f"Memory is on for {project.name}: it learns from your sessions here, and recalls in them."
     return Report({"project": project.key, "enabled": True}, text)
 
 
@@ -15667,16 +15754,33 @@ def _depth_in(project: Project, folder: str) -> int:
 
 def _under(others: Sequence[Project], project: Project) -> Project:
     """`off` covers what lies below, down to the next folder of which the person has said `on`."""
-    if project.enabled is not None:
+    if project.enabled is not None or all(other.is_on for other in others):
         return project
-    folders = [os.path.dirname(root) for root in (project.root, *_main_checkout(project.git_dir))]
-    decided = (other for other in others if other.enabled is not None)
+    folders = [os.path.dirname(root) for root in (project.root, *_own_clones(project))]
+    decided = [other for other in others if other.enabled is not None]
     above = [(depth, other.is_on) for other in decided for folder in folders if (depth := _depth_in(other, folder))]
-    return project if not above or max(above)[1] else project.but(enabled=False)
+    depth, is_on = max(above, default=(0, True))
+    outer_root, outer_git_dir = _find_repository(folders[0])
+    if outer_git_dir and depth < len(outer_root) < len(project.root):  # a worktree or a renamed one has another path
+        outer = _marked([_clone_mark(outer_git_dir)], decided) or Project("", "", outer_root)
+        is_on = _under(decided, outer.but(root=outer_root, git_dir=outer_git_dir)).is_on
+    return project if is_on else project.but(enabled=False)
+
+
+def _own_clones(project: Project) -> list[str]:
+    """The clone that a checkout belongs to. If it is a worktree that we have only on record, any of the project's."""
+    if project.git_dir or _is_a_clone(project.root):
+        return _main_checkout(project.git_dir)
+    return list(filter(_is_a_clone, project.checkouts))
+
+
+def _is_a_clone(root: str) -> bool:
+    return os.path.isdir(os.path.join(root, ".git"))
 
 
 def project_with_key(key: str) -> Project | None:
-    return next((project for project in all_projects() if project.key == key), None)
+    registered = _registered()
+    return next((_under(registered, project) for project in registered if project.key == key), None)
 
 
 def named_project(name: str) -> Project:
@@ -15708,12 +15812,26 @@ def _present_project(folder: str, known: Sequence[Project]) -> Project:
     if not git_dir:
         return _marked([f"path:{root}"], known) or _new_project(root, (f"path:{root}",), "")
     marks: tuple[str, ...] = (_clone_mark(git_dir),)
-    if not (match := _marked(marks, known)):
+    match = _marked(marks, known)
+    if match and _has_parted(match, root, git_dir):
+        known = [project for project in known if project is not match]
+        match = None
+    if not match:
         marks += _origin_marks(root, git_dir)
         match = _marked(marks, known) or _same_history(root, git_dir, marks, known)
     if not match:
         return _new_project(root, marks, git_dir)
     return match.but(root=root, git_dir=git_dir, marks=unique(marks + match.marks))
+
+
+def _has_parted(project: Project, root: str, git_dir: str) -> bool:
+    """Whether a clone has a new remote while another has taken the project elsewhere, as two copies of a starter do."""
+    if sum(mark.startswith("remote:") for mark in project.marks) < 2:
+        return False
+    remote = _origin_marks(root, git_dir)
+    is_new = _has_mark(remote, "remote:") and remote[0] not in project.marks
+    others = (other for other in project.checkouts if other not in _main_checkout(git_dir) and _is_a_clone(other))
+    return is_new and any(_origin_marks(other, os.path.join(other, ".git")) != remote for other in others)
 
 
 def _marked(marks: Sequence[str], known: Sequence[Project]) -> Project | None:
@@ -15741,7 +15859,7 @@ def register(project: Project, enabled: bool | None = None) -> Project:
     checkouts = [*_checkouts(project.git_dir), project.root]
     with home_lock("projects"):
         before = read_choices("projects.json")
-        rows = {key: _without_checkouts(row, checkouts) for key, row in before.items()}
+        rows = {key: _without_clone(row, checkouts, marks) for key, row in before.items()}
         row = {**rows.get(project.key, {}), "name": project.name, "root": project.root}
         row["marks"] = sorted({*marks, *(mark for mark in row.get("marks", ()) if not mark.startswith("path:"))})
         earlier = before.get(project.key, {}).get("checkouts", ())
@@ -15753,9 +15871,10 @@ def register(project: Project, enabled: bool | None = None) -> Project:
     return _under(_registered(), project.but(**saved, enabled=rows[project.key].get("enabled")))
 
 
-def _without_checkouts(row: Json, taken: Collection[str]) -> Json:
-    """A folder that another project has now."""
-    return {**row, "checkouts": [root for root in row["checkouts"] if root not in taken]} if "checkouts" in row else row
+def _without_clone(row: Json, checkouts: Collection[str], marks: Collection[str]) -> Json:
+    """An entry less the folders and the clones that another project has now."""
+    taken = {*checkouts, *(mark for mark in marks if mark.startswith("clone:"))}
+    return {**row, **{name: [x for x in row[name] if x not in taken] for name in ("checkouts", "marks") if name in row}}
 
 
 def _main_checkout(git_dir: str) -> list[str]:
@@ -15887,11 +16006,12 @@ _VALUE = (
     r"""(?P<value>\\"[^"\n]{1,9000}?\\"|"(?:[^"\\\n]|\\.){1,9000}"|'[^'\n]{1,9000}'"""
     r"""|(?:(?![&;][A-Za-z_]{2,30}=)[^\s"'`])+)"""  # a bare value ends where the next parameter begins
 )
-_SECRET_WORDS = ("pass", "pwd", "secret", "token", "key", "credential", "auth")
+_SECRET_WORDS = ("pass", "pwd", "_pw", "secret", "token", "key", "credential", "auth")
 _SECRET_NAME = (
-    r"(?:(?i:pass(?:word|wd|phrase)|(?<=[_.-])pass|(?<=[_;])pwd|secret|token"
+    r"(?:(?i:pass(?:word|wd|phrase)|(?<=[_.-])pass|(?<=[_;])pwd|(?<=_)pw|secret|token"
     r"|(?:api|access|private|secret|account|signing|encryption|master|license|subscription|client)[ _-]?keys?)"
-    r"|(?<=[a-z])Pass|\bPASS(?==))(?i:[_-](?:base|value|data|prod|production|staging|dev|test|ci|\d{1,3}))?"
+    r"|(?<=[a-z])Pass|(?<!BY)(?<!COM)PASS(?==))"
+    r"(?i:[_-](?:base|value|data|prod|production|staging|dev|test|ci)|[_-]?\d{1,3})?"
     r"""|(?P<vague>(?i:credentials?|(?<=[_"])auth)|(?<=[A-Z]_)KEY)"""
 )
 _KEY_PREFIXES = """
@@ -15947,16 +16067,22 @@ _SECRET_SHAPES = (
     (("identified by", "password '"), r"(?i)(?:identified by|with password) (?=')" + _VALUE),
     (("</pass", "</secret", "</token", "</api"),
      r"(?i)<(password|secret|token|api_?key)>(?P<value>[^<\n]{1,500})</\1>"),
-    (_LABELS, rf"(?i)(?<![a-z])(?:{'|'.join(_LABELS)})(?:(?: [^\s:=]{{1,30}}){{0,4}}? ?[:：=—]"
-              r"| (?:ist|lautet|es|est|é|è|is|to|là)\b|[是为為は는은 ])\s{0,3}[`\"'«]?(?=[!-~]{0,40}\d)"
-              r"(?P<value>(?:(?![`\"'])[!-~]){6,})"),
+    (_LABELS, rf"(?i)(?:(?<![a-z])|(?=\w{{8}}))(?:{'|'.join(_LABELS)})"  # a long one may end a compound word
+              r"(?:(?: [^\s:=]{1,30}){0,6}?(?:\** ?[:：=—]\**| (?:ist|lautet|es|est|é|è|is|to|là)\b)|[是为為は는은 ])"
+              r"\s{0,3}(?:[`\"'«「“„] ?)?(?=[!-~]{0,40}\d)(?P<value>(?:(?![`\"'])[!-~]){6,})"),
     (("echo", "printf"), r"""\b(?:echo|printf)(?: -[ne]{1,2}| ["']?%s(?:\\n)?["']?)? """ + _VALUE
-                         + rf"(?= ?\|(?! ?(?:e?grep|rg|sed|awk|jq|tee|cat)\b)[^\n|;&]{{0,200}}?{_TAKES_A_SECRET})"),
+                         + rf"(?=[ \\\n]{{0,9}}\|[\\\s]{{0,20}}(?!(?:e?grep|rg|sed|awk|jq|tee|cat)\b)"
+                           rf"(?=\S)[^\n|;&]{{0,200}}?{_TAKES_A_SECRET})"),
     (("<<<",), rf"{_TAKES_A_SECRET}[^\n|;&<]{{0,200}}<<< ?" + _VALUE),
+    (("<<",), r"""(?:-stdin|--with-token)[^\n|;&<]{0,200}<<-? ?["']?\w{1,30}["']?\n\s{0,20}""" + _VALUE),
+    (("${",), rf"\$\{{\w{{0,60}}?(?:{_SECRET_NAME}):?[-=](?P<value>[^\s}}$]{{4,500}})\}}"),
+    (_SECRET_WORDS, rf"""(?:{_SECRET_NAME})["'], {{0,9}}(?:"value": {{0,9}})?["']"""  # a name, and then its value
+                    r"""(?=[^\s"']{0,40}\d)(?=[^\s"']{0,40}[A-Z])(?=[^\s"']{0,40}[a-z])(?P<value>[^\s"']{6,500})"""),
     (("secret",), r"(?i)\bsecrets?(?:manager)? [^\n|;&]{0,200}? "
                   r"(?:-b|--body|--value|--secret-string|--from-literal[= ][\w.-]{1,99})[= ]" + _VALUE),
     (_SECRET_WORDS, r"""(?i)(?<![a-z])(?:pass(?:word|phrase)|api key|access_key|token|secret)"""
-                    r"""(?: (?:for|of|to)(?: [\w.-]{1,30}){1,3})? (?:is:? |was |to )?[`"']?(?=[^\s(]{0,40}\d)"""
+                    r"""(?: (?:for|of|to|on|in|at)(?: [\w.-]{1,30}){1,3})? (?:is:? (?:now |still )?|was |to )?"""
+                    r"""[`"']?(?=[^\s(]{0,40}\d)"""
                     r"""(?=\S{0,40}[a-z])(?![\w-]{0,40}[./(]\w|(?:\d{1,4}|[a-z]{1,5}\d{1,3})-[a-z]{3,12}\b|sha\d)"""
                     r"""(?P<value>[^\s`"'$<\[(][^\s`"']{5,500}[^\s`"'.,;:)])"""),
 )  # fmt: skip
@@ -15974,7 +16100,8 @@ _UNCLOSED_TAG = r"(?i)(< {0,3}private(?:\s{1,9}|\s[^<>=]{1,40}=[^<>]{0,400})?>)"
 _CALL = r"[&*]?[A-Za-z_][\w.:>-]{0,99}(?:\[|\((?!\d+[A-Za-z]))"  # no value, though its arguments may hold one
 _ASSIGNMENT = (
     rf"""(?P<name>{_SECRET_NAME})\\?["'`*\]]{{0,2}}(?P<sign>(?:: ?(?:str|string))?[ \t]{{0,40}}"""
-    rf"""(?::=|=>|=(?!=)|:(?!:)(?:\*\*)?|\n {{1,20}}value:)[ \t]{{0,40}})(?:`|[br](?=["']))?(?![=>]|{_CALL}){_VALUE}"""
+    rf"""(?:[:?+]=|=>|=(?!=)|:(?!:)(?:\*\*)?|\n {{1,20}}value:)[ \t]{{0,40}})"""
+    rf"""(?:`|[br](?=["']))?(?![=>]|{_CALL}){_VALUE}"""
 )
 _NOT_A_SECRET = (  # references, paths and placeholders
     r"(?i)\$[{(]?[a-z_]{2}[\w{}()]*\W*$|\$[{(]|[<{%].*[>}%]\W*$|<[a-z]+$|[{\[(|>]-?$|\{\{|\*+$|\.\.\.|…|your[_-]"
@@ -16039,7 +16166,7 @@ def _mask_assignment(match: re.Match[str]) -> str:
     word = bare.rstrip(".,;)}")
     is_quoted = bare != value
     is_variable = name.isupper() and sign == "="  # of the environment, whose value is never code
-    is_password = name.lower().startswith(("pass", "pwd"))
+    is_password = name.lower().startswith(("pass", "pw"))
     may_be_code = not (is_quoted or is_variable)
     if may_be_code and re.match(_CODE, bare):
         return match[0]
@@ -16057,7 +16184,7 @@ def _mask_assignment(match: re.Match[str]) -> str:
 # ══ Shell lines ═══════════════════════════════════════════════════════════════════════════════════════════════════════
 
 
-_SHELL_TOKEN = r"""#[^\n]*|[;&|(){}`\n]|(?:[^\s;&|()`"'\\]|\\.|"(?:[^"\\]|\\.)*"?|'[^']*'?)+"""
+_SHELL_TOKEN = r"""#[^\n]*|[;&|(){}`\n]|(?:\$'(?:[^'\\]|\\.)*'|[^\s;&|()`"'\\]|\\.|"(?:[^"\\]|\\.)*"?|'[^']*'?)+"""
 WRAPPERS = frozenset("! command do elif else env exec if nice nohup sudo then time timeout until while xargs".split())
 WRAPPER_OPTIONS = frozenset("-u -g -n -I -s -k -C".split())  # each takes a value
 _EXPLORING = frozenset(
@@ -16091,8 +16218,9 @@ def written_commands(line: str, depth: int = 3) -> list[list[str]]:
         if token[0] == "#":
             continue
         if len(token) > 1 or token not in ";&|(){}`\n" or previous.endswith(">"):
-            runs_script = previous[:1] + previous[-1:] == "-c" and any(map(_is_a_shell, words[-6:]))
-            for script in _scripts_in(token, is_one=runs_script or previous in ("eval", "--exec")) if depth else ():
+            is_script = previous[:1] + previous[-1:] == "-c" and any(map(_is_a_shell, words[-6:]))
+            is_script = is_script or previous in ("eval", "trap", "--exec", "foreach")
+            for script in _scripts_in(token, is_script) if depth else ():
                 commands += written_commands(script, depth - 1)  # those run first
             words.append(token)
         elif waiting and token == waiting[-1][0]:
@@ -16148,10 +16276,11 @@ def _without_heredocs(line: str) -> str:
             continue
         text = text.replace(closing, "", 1)
         kept += [text] if text.strip() or not closing else []
-        opening = re.search(r"""(?<!<)<<-? ?(["']?)([A-Za-z_]\w*)\1(\s*$)?""", text)
+        opening = re.search(r"""(?<!<)<<-? ?(["']?)\\?([A-Za-z_][\w.-]*)\1(\s*$)?""", text)
         # Else it is only text, or a shift. One that is never closed runs to the end, as in a line that was cut.
         is_heredoc = opening and (opening[2] in closings or (opening[1] and opening[3] is not None))
-        is_script = opening and _is_a_shell("".join(text[: opening.start()].split()[-1:]))
+        before = [word for word in text[: opening.start()].split() if word[0] != "-"] if opening else []
+        is_script = any(map(_is_a_shell, before[-1:]))
         closing = opening[2] if opening and is_heredoc and not is_script else ""
     return "\n".join(kept)
 
@@ -16198,44 +16327,55 @@ def edits_files(line: str) -> bool:
 
 
 # A guard names a program, its subcommands and arguments in order, and its flags in any order.
-# For each command: its flags' other spellings, and after `|` the flags that take a value. Any other then takes none.
+# For each command: its flags' other spellings, after `|` the flags that take a value, and after another those that
+# take one only in the same word. A flag that is not listed may take one too, unless the program is in _FULLY_LISTED.
 _SPELLINGS = {
-    "git": "| C c git-dir work-tree namespace config-env",
+    "git": "f=force | C c git-dir work-tree namespace config-env",
     "git add": "f=force A=all |",
     "git branch": "d=delete f=force D=delete+force m=move M=move+force |",
     "git checkout": "f=force | b B",
     "git clean": "f=force n=dry-run | e exclude",
-    "git commit": "n=no-verify a=all m=message F=file | message file C c t author date fixup squash trailer",
+    "git commit": "n=no-verify a=all m=message F=file | message file C c t author date fixup squash trailer | u S",
     "git merge": "m=message | message s X",
     "git push": "f=force d=delete u=set-upstream n=dry-run | o push-option repo",
     "git rebase": "i=interactive x=exec | exec onto s X",
     "git reset": "|",
+    "git restore": "S=staged W=worktree s=source | source",
     "git rm": "f=force |",
     "git switch": "f=discard-changes force=discard-changes | c C",
     "git tag": "d=delete f=force m=message | message",
-    "gh": "R=repo d=draft t=title b=body B=base F=body-file | repo title body base body-file",
+    "gh": "R=repo d=draft t=title b=body B=base F=body-file y=yes | repo title body base body-file",
+    "gh pr merge": "R=repo d=delete-branch s=squash m=merge r=rebase b=body t=subject | repo body subject",
     "rm": "r=recursive R=recursive f=force |",
     "chmod": "R=recursive |",
     "chown": "R=recursive |",
     "make": "C=directory f=file | directory file",
     "docker": "f=force a=all v=volumes | H context config",
     "kubectl": "n=namespace A=all-namespaces f=filename | namespace filename context kubeconfig l selector",
-    "npm": "g=global f=force w=workspace | workspace prefix tag registry",
+    "npm": "g=global D=save-dev f=force w=workspace | workspace prefix tag registry",
     "terraform": "| var var-file target",
 }
 _SUBCOMMANDS = {
     "npm i": "install", "npm add": "install", "npm rm": "uninstall", "npm remove": "uninstall", "npm un": "uninstall",
     "pnpm i": "install", "pnpm rm": "remove", "bun i": "install", "bun rm": "remove", "helm delete": "uninstall",
+    "kubectl delete ns": "namespace", "kubectl delete namespaces": "namespace",
 }  # fmt: skip
-_IN_ANY_ORDER = ("rm", "chmod", "chown", "make", "git add", "git push", "git rm")  # their arguments name no subcommand
-_STARTERS = frozenset(  # run the command that follows them, as WRAPPERS do
-    """bash bunx caffeinate doas ionice npx rtk rtk:proxy setsid sh stdbuf uvx watch zsh bundle:exec direnv:exec
-    npm:exec pnpm:dlx pnpm:exec poetry:run python:-m python3:-m uv:run""".split()
+_FULLY_LISTED = ("git", "rm", "chmod", "chown", "make")
+# The arguments of these name no subcommand.
+_IN_ANY_ORDER = ("rm", "chmod", "chown", "make", "git add", "git checkout", "git push", "git restore", "git rm")
+_STARTERS = frozenset(  # run the command that follows them and their options, as WRAPPERS do
+    """bash bun bunx caffeinate doas dotenv eval gtimeout ionice npx parallel pnpm rtk setsid sh source stdbuf uvx watch
+    yarn zsh""".split()
 )
+_STARTING_VERBS = {  # and these run the one that follows a word of theirs
+    "bun": "x", "bundle": "exec", "conda": "run", "direnv": "exec", "git": "foreach", "hatch": "run", "npm": "exec",
+    "pdm": "run", "pipenv": "run", "pnpm": "exec dlx", "poetry": "run", "python": "-m", "rtk": "proxy", "uv": "run",
+    "yarn": "exec dlx", "find": "-exec -execdir",
+}  # fmt: skip
 _BARE_OPTIONS = {("sudo", "-n"), ("sudo", "-s"), ("sudo", "-k"), ("bash", "-u"), ("sh", "-u")}  # take no value
 _MOVING = ("-C", "--directory", "-chdir", "--prefix", "--cwd")  # options that name the folder to work in
 MAX_GUARDED_WORDS = 2000  # that are read of one command
-MAX_LAYERS = 20  # of wrappers round one
+MAX_LAYERS = 40  # of wrappers round one, and readings of their options
 MAX_PLACES = 50  # in which one line runs it
 
 
@@ -16277,15 +16417,12 @@ def _moved(cwd: str, target: str) -> str:
 
 def _layers(tokens: Sequence[str], variables: frozenset[str]) -> Iterator[tuple[list[str], frozenset[str]]]:
     """A command's words with the variables that are set for it, then the same for what it wraps, and so on."""
-    words = _without_redirections(tokens[:MAX_GUARDED_WORDS])
-    for _ in range(MAX_LAYERS):
+    readings = [(_without_redirections(tokens[:MAX_GUARDED_WORDS]), variables)]
+    for words, outer in islice(readings, MAX_LAYERS):  # the list grows as it is read
         settings = list(takewhile(lambda word: "=" in word and word.partition("=")[0].isidentifier(), words))
-        variables = variables.union(settings)
-        words = words[len(settings) :]
-        if not words:
-            return
-        yield words, variables
-        words = _wrapped(words)
+        if command := words[len(settings) :]:
+            yield command, outer.union(settings)
+            readings += [(command[start:], outer.union(settings)) for start in islice(_wrapped(command), MAX_LAYERS)]
 
 
 def _without_redirections(tokens: Sequence[str]) -> list[str]:
@@ -16300,30 +16437,46 @@ def _without_redirections(tokens: Sequence[str]) -> list[str]:
     return words
 
 
-def _wrapped(words: Sequence[str]) -> list[str]:
-    """The command that a wrapper runs, such as `sudo -u ci`, `uv run` or `find -exec`."""
-    program = os.path.basename(words[0])
-    opening = ":".join([program, *words[1:2]])
-    if opening in ("command:-v", "command:-V"):
-        return []
-    if program not in WRAPPERS and _STARTERS.isdisjoint((program, opening)):
-        handover = "--" if "run" in words[1:2] or "exec" in words[1:2] else "-exec"  # as `op run -- …` does
-        return list(words[words.index(handover) + 1 :]) if handover in words else []
-    place = 2 if opening in _STARTERS and len(words) > 1 else 1
-    while place < len(words) and words[place][:1] in "-0123456789":
-        takes_one = words[place] in WRAPPER_OPTIONS and (program, words[place]) not in _BARE_OPTIONS
-        place += 2 if takes_one else 1
-    return list(words[place:])
+def _wrapped(words: Sequence[str]) -> Iterator[int]:
+    """Each place at which the command that a wrapper runs may begin, as after `sudo -u ci`, `uv run` or `-exec`."""
+    program = _program_name(words[0]).rstrip("0123456789.")  # python3.12
+    if program == "command" and not {"-v", "-V"}.isdisjoint(words[1:2]):
+        return
+    if program in WRAPPERS or program in _STARTERS:
+        yield from _past_options(program, words, 1)
+    for place, word in enumerate(words):
+        is_a_verb = word in _STARTING_VERBS.get(program, "").split() and (program != "git" or "submodule" in words)
+        if is_a_verb or (word == "--" and not {"run", "exec"}.isdisjoint(words[1:2])):  # as in `op run -- …`
+            yield from _past_options(program, words, place + 1)
+
+
+def _past_options(program: str, words: Sequence[str], place: int) -> Iterator[int]:
+    """An option that we do not know may take a value or none, so both places count. `$T` may be a timeout's."""
+    while place < len(words) and words[place][:1] in "-$0123456789":
+        option = words[place]
+        place += 1
+        is_unknown = option.startswith("--" if program in WRAPPERS else "-") and option != "--" and "=" not in option
+        if option in WRAPPER_OPTIONS and (program, option) not in _BARE_OPTIONS:
+            place += 1
+        elif is_unknown and place < len(words) and not words[place].startswith("-"):
+            yield place
+            place += 1
+    yield place
+
+
+def _program_name(word: str) -> str:
+    """Without its folder, and without the version that a runner is to fetch: `prisma@latest`."""
+    return os.path.basename(word).removesuffix(".exe").partition("@")[0]
 
 
 @cache
-def _spellings(command: str) -> tuple[dict[str, list[str]], list[str]]:
-    others, _, valued = _SPELLINGS.get(command, "").partition("|")
-    return {pair.partition("=")[0]: pair.partition("=")[2].split("+") for pair in others.split()}, valued.split()
+def _spellings(command: str) -> tuple[dict[str, list[str]], list[str], list[str]]:
+    others, valued, attached = (part.split() for part in f"{_SPELLINGS.get(command, '')}||".split("|")[:3])
+    return {pair.partition("=")[0]: pair.partition("=")[2].split("+") for pair in others}, valued, attached
 
 
 def _invocation(words: Sequence[str], variables: frozenset[str]) -> Invocation:
-    command = os.path.basename(words[0]).removesuffix(".exe")
+    program = command = _program_name(words[0])
     flags: set[str] = set()
     arguments: list[tuple[str, str]] = []
     unsure = ""  # the flag before this word, if it may take a value
@@ -16334,14 +16487,14 @@ def _invocation(words: Sequence[str], variables: frozenset[str]) -> Invocation:
         elif word.startswith("-") and word != "-":
             names = _flags_in(word, command, rest)
             flags.update(names)
-            is_open = command not in _SPELLINGS and "=" not in word and not word.startswith("--no-")
+            is_open = program not in _FULLY_LISTED and "=" not in names[-1] and not word.startswith("--no-")
             unsure = names[-1] if is_open else ""
         elif "=" in word and command == "make":
             variables |= {word}
         else:
-            word = word if arguments else _SUBCOMMANDS.get(f"{command} {word}", word)
-            if not arguments and f"{command} {word}" in _SPELLINGS:
-                command = f"{command} {word}"
+            named = " ".join([program, *(earlier for earlier, as_value in arguments[:9] if not as_value), word])
+            word = _SUBCOMMANDS.get(named, word)
+            command = named if named in _SPELLINGS else command
             arguments.append((word, unsure and f"{unsure}={word}"))
             unsure = ""
     if command == "git push":  # a refspec says what to do, as well as to which branch
@@ -16352,12 +16505,14 @@ def _invocation(words: Sequence[str], variables: frozenset[str]) -> Invocation:
 
 def _flags_in(word: str, command: str, rest: Iterator[str]) -> list[str]:
     """The flags in one word, such as `-rf`. One that takes a value takes the rest of the word, or the next one."""
-    others, valued = _spellings(command)
+    others, valued, attached_only = _spellings(command)
     letters, sign, value = word.lstrip("-").partition("=")
     is_cluster = not word.startswith("--") and (bool(others) or len(letters) <= 3) and letters not in valued
     flags = []
     for place, given in enumerate(letters if is_cluster else [letters], 1):
         flags += others.get(given, [given])
+        if flags[-1] in attached_only:
+            break
         if flags[-1] in valued:
             attached = word.lstrip("-")[place:].removeprefix("=") if is_cluster else value
             return [*flags, f"{flags[-1]}={attached or next(rest, '')}"]
@@ -16373,7 +16528,7 @@ def _is_covered(found: Invocation, wanted: Invocation, cwd: str) -> bool:
         return False
     needed = [word for word, pair in wanted.arguments if pair not in flags]
     if found.command in _IN_ANY_ORDER and found.command == wanted.command:
-        return set(map(os.path.normpath, needed)) <= {os.path.normpath(word) for word, _ in found.arguments}
+        return {_moved(cwd, word) for word in needed} <= {_moved(cwd, word) for word, _ in found.arguments}
     for word, may_be_a_value in found.arguments:
         if needed and os.path.normpath(word) == os.path.normpath(needed[0]):
             del needed[0]
@@ -16384,7 +16539,7 @@ def _is_covered(found: Invocation, wanted: Invocation, cwd: str) -> bool:
 
 def _is_same_program(found: str, wanted: str, cwd: str) -> bool:
     """A guarded script is known by its folder too, and an installed program by its name."""
-    if os.path.basename(found).removesuffix(".exe") != os.path.basename(wanted).removesuffix(".exe"):
+    if _program_name(found) != _program_name(wanted):
         return False
     if "/" not in wanted or (os.path.isabs(wanted) and os.path.dirname(wanted).endswith("bin")):
         return True
@@ -17071,6 +17226,15 @@ def parse_time(value: object) -> str:
         raise Refusal(f"{text!r} is no day from 1900 to 9998, or reads two ways; write it as YYYY-MM-DD") from None
 
 
+def parse_local_time(text: str) -> str:
+    """As `parse_time`, but a day with no time begins at the person's own midnight."""
+    start = max(parse_time(text), now(DAY))
+    if start.endswith("T00:00:00Z") and ":" not in text:
+        with suppress(OverflowError):  # Windows knows no year after 3000
+            return now(time.mktime((int(start[:4]), int(start[5:7]), int(start[8:10]), 0, 0, 0, 0, 0, -1)))
+    return start
+
+
 def parse_since(text: str) -> str:
     """When a period begins that a person names: a day on their own calendar, `yesterday`, `30d` or `4w`."""
     said = text.strip().lower()
@@ -17079,13 +17243,10 @@ def parse_since(text: str) -> str:
     if said in ("today", "yesterday"):
         said = local_day(now(time.time() - DAY * (said == "yesterday")))
     try:
-        start = max(parse_time(said.upper()), now(DAY))
+        start = parse_local_time(said.upper())
     except Refusal:
-        raise Refusal(
-            f"{clip(text, 80)!r} is no day, or reads two ways; give YYYY-MM-DD, yesterday, 30d or 4w"
-        ) from None
-    if start.endswith("T00:00:00Z") and ":" not in said:
-        start = now(time.mktime((int(start[:4]), int(start[5:7]), int(start[8:10]), 0, 0, 0, 0, 0, -1)))
+        advice = "give YYYY-MM-DD, yesterday, 30d or 4w"
+        raise Refusal(f"{clip(text, 80)!r} is no day, or reads two ways; {advice}") from None
     if start > now():
         raise Refusal(f"{local_day(start)} is in the future; give today or an earlier date")
     return start

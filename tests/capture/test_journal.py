@@ -217,3 +217,13 @@ def test_a_git_log_that_fails_leaves_the_commits_that_were_kept(world):
     world.run("distill", "--all", "--no-model")
     assert len(world.json("search", "queue", "--in", "commits")) == 1
     assert "git log exited 128" in (world.store / "errors.log").read_text()
+    assert "new commits are not read" in world.hook("SessionStart")["systemMessage"]
+
+
+def test_a_transcript_whose_prompts_have_changed_shape_is_refused_and_read_once_they_can_be(world):
+    path = world.transcript(*(turn for number in range(3) for turn in (user(f"Fix yak {number}."), agent("Done."))))
+    written = path.read_text()
+    path.write_text(written.replace('"type": "user"', '"type": "human"'))
+    assert "reads as a transcript" in world.run("distill", "--no-model", path, status=2).stderr
+    path.write_text(written)
+    assert world.json("distill", "--no-model", path)["prompts"] == 3

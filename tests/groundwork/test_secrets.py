@@ -293,6 +293,11 @@ def test_a_private_key_is_masked_before_a_long_message_is_cut(world):
         "Here is the API key for staging:\n\n{}", "Das Passwort lautet {}", "Вот пароль от базы: {}",
         "La contraseña: {}", "mot de passe : {}", "비밀번호는 {}", "sqlcmd -U sa -P {}", "mongosh -u bob -p {}",
         "vault login {}", "pw: {}", "here is the key: {}", "login with admin / {}",
+        "SMTP_PW={}", "DBPASS={}", "ADMIN_PASSWORD2={}", "DB_PASSWORD ?= {}", "DB_PASSWORD=${{DB_PASSWORD:-{}}}",
+        '{{"name":"DB_PASSWORD","value":"{}"}}', "define('DB_PASSWORD', '{}');", 'os.getenv("API_TOKEN", "{}")',
+        "echo {} | \\\n  docker login --password-stdin", "docker login --password-stdin <<EOF\n{}\nEOF",
+        "Das Passwort für die Datenbank ist {}", "Datenbankpasswort: {}", "**Passwort:** {}", "パスワードは「{}」です",
+        "the password on staging is now {}",
     ],
 )  # fmt: skip
 def test_a_value_beside_a_telling_name_or_fed_to_a_login_is_masked(place):
@@ -310,6 +315,7 @@ def test_a_password_given_with_its_source_is_masked_together_with_it():
         "PATH=/opt/a1b2c3d4e5",
         "echo $TOKEN | docker login --password-stdin", "echo hello | grep token", "Das Passwort: vergessen",
         "paste the <private key> here", "pattern: a1b2c3d4e5f6", "token_type: bearer", "PASS src/auth2factor.test.ts",
+        "BYPASS=always", '["token", "utf8"]', "enclave: node12345", "DB_PASSWORD=${DB_PASSWORD:-$FALLBACK}",
         "--- PASS: TestFetchV2ClosesBodyOnInterruption", "refs/heads/fix-token\n22f35dac11ec5ef02986d4fdce2e6041",
     ],
 )  # fmt: skip

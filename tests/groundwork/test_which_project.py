@@ -1,6 +1,7 @@
 """Which project a folder or a turn belongs to, and whether that is on."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -94,6 +95,58 @@ def test_a_worktree_that_is_removed_before_its_turn_ends_stays_with_its_project(
     world.run("distill", "--no-model", path)
     assert len(world.json("status")["projects"]) == 1
     assert bool(world.files_holding("Zebrafish")) == (switch == "on")
+
+
+def test_a_project_below_an_off_folder_stays_off_when_it_was_last_seen_in_a_worktree_elsewhere(world):
+    (clients := world.root / "clients").mkdir()
+    acme = world.new_repo("clients/acme")
+    world.commit({}, cwd=acme)
+    world.run("remember", "The vault is in Oslo.", cwd=acme)
+    world.run("off", cwd=clients)
+    world.git("worktree", "add", "-q", tree := world.root / "acme-fix", cwd=acme)
+    world.transcript(user("Always call the client Zebrafish."), cwd=tree)
+    world.hook("UserPromptSubmit", cwd=tree, prompt="Go on.")
+    world.git("worktree", "remove", tree, cwd=acme)
+    world.run("distill", "--all", "--no-model")
+    assert not world.files_holding("Zebrafish")
+    world.git("init", "-q", "--bare", remote := world.root / "private.git")
+    assert world.json("sync", "join", remote, "--yes")["sent"] == 0
+
+
+@pytest.mark.parametrize("how", ["worktree", "rename"])
+def test_a_repository_within_one_that_is_off_is_off_wherever_that_is_checked_out(world, how):
+    world.commit({})
+    world.run("off")
+    (lib := world.root / "lib").mkdir()
+    world.git("init", "-q", cwd=lib)
+    if how == "worktree":
+        world.git("worktree", "add", "-q", world.root / "moved")
+    else:
+        world.repo.rename(world.root / "moved")
+    assert world.json("status", cwd=lib.rename(world.root / "moved/lib"))["enabled"] is False
+
+
+def test_what_was_said_while_off_is_not_read_later_though_no_hook_told_of_it(world):
+    os.utime(world.transcript(user("The blog is called Goldlark.")), (1e9, 1e9))
+    world.run("off")
+    world.transcript(user("The takeover is called Bluefinch."))
+    world.run("on")
+    world.run("distill", "--all", "--no-model")
+    assert world.files_holding("Goldlark") and not world.files_holding("Bluefinch")
+
+
+@pytest.mark.parametrize(("second", "is_shared"), [("client-b", False), ("client-a", True)])
+def test_two_clones_of_a_starter_part_when_they_get_different_remotes(world, second, is_shared):
+    clones = one, two = world.new_repo("one"), world.new_repo("two")
+    for clone in clones:
+        world.git("remote", "add", "origin", ADDRESS, cwd=clone)
+        world.run("on", cwd=clone)
+    for owner, clone in zip(("client-a", second), clones):
+        world.git("remote", "set-url", "origin", ADDRESS.replace("acme", owner), cwd=clone)
+    world.run("remember", "Deploys need the VPN.", cwd=one)
+    world.run("remember", "The vault is in Oslo.", cwd=two)
+    assert [knows(world, one), knows(world, two, "Oslo")] == [True, True]
+    assert [knows(world, two), knows(world, one, "Oslo")] == [is_shared, is_shared]
 
 
 def test_a_folder_that_is_gone_belongs_to_the_repository_round_it_at_the_first_import(world):

@@ -103,7 +103,7 @@ def test_words_that_a_project_uses_all_day_are_no_match(world):
         world.transcript(user("Why?"), shell("make"), agent(reason))
     world.run("distill", "--all", "--no-model")
     assert asked(world, PROMPT) == ""
-    assert "uses all day" in world.run("recall", "--why", PROMPT).stdout
+    assert "that are common here" in world.run("recall", "--why", PROMPT).stdout
 
 
 def test_a_finding_that_keeps_winning_for_unrelated_prompts_loses_its_place(world):

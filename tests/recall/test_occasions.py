@@ -3,6 +3,8 @@
 import pytest
 from world import ago, user
 
+import memory
+
 RULE = "Open PRs as drafts."
 CALLS = {
     "prompt": ("UserPromptSubmit", {"prompt": "Looks good. Create a pull request, please."}),
@@ -85,6 +87,20 @@ def test_a_fact_that_the_person_has_negated_is_no_longer_given(world):
     world.learn(user("Remember that billing is no longer deployed on Fridays."))
     text = world.injected("SessionStart")
     assert "no longer deployed" in text and "is deployed" not in text
+
+
+@pytest.mark.parametrize(
+    ("affirmed", "denied"),
+    [("can take", "cannot take"), ("will take", "won't take"), ("has", "doesn't have"), ("uses", "does not use")],
+)
+def test_a_statement_conflicts_with_its_denial_whatever_the_verb(affirmed, denied):
+    one, other = (memory.lesson_from({"body": f"The importer {verb} zipped files."}) for verb in (affirmed, denied))
+    assert memory.conflict(one, other) == "certain"
+
+
+def test_a_lesson_expires_at_the_persons_own_midnight(world):
+    lesson = world.json("remember", "The branch is frozen.", "--expires", "2099-03-02", env={"TZ": "PST8"})
+    assert lesson["expires"] == "2099-03-02T08:00:00Z"
 
 
 def test_a_date_is_the_day_on_the_persons_calendar(world):

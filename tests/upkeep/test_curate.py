@@ -130,6 +130,9 @@ def test_facts_that_differ_in_what_they_are_about_are_never_merged(world):
         "The Lisbon gateway retries webhooks through billing.",
     ]
     facts += [f"Always keep the audit logs of the gateway for a {span}." for span in ("week", "month")]
+    facts += ["Never merge main into develop.", "Never merge develop into main."]
+    facts += [f"The API needs node {sign} 18 to build." for sign in (">=", "<=")]
+    facts += [f"Remove a merged branch with git branch {flag}." for flag in ("-d", "-D")]
     for fact in facts:
         world.run("remember", fact)
     world.run("curate", "--no-model")

@@ -153,3 +153,19 @@ def test_a_team_lesson_cannot_take_ones_own_along_by_claiming_its_id(world):
     world.run("forget", world.json("list", "--scope", "team")[0]["id"], "--hard", "--yes")
     assert [lesson["id"] for lesson in world.json("list")] == [guard["id"] for guard in world.json("guard")] == [own]
     assert not (world.store / "forgotten" / own[7:]).exists()
+
+
+@pytest.mark.parametrize(
+    ("saved", "repeated", "trace"),
+    [
+        ("Don’t ever email Frobnitz.", "Noted: don't ever email Frobnitz.", "Frobnitz"),
+        ("Always run `blorp --vip` first.", "I will **always** run blorp --vip **first**.", "blorp"),
+        ("Keep this quiet. Snarfle is leaving us in March.", "So Snarfle is leaving us in March.", "Snarfle"),
+        ("客户张三丰的合同金额是五百万。", "请记住客户张三丰的合同金额是五百万，不要外传", "张三丰"),
+    ],
+)
+def test_erasure_reaches_a_copy_with_other_quotes_or_marks_and_one_sentence_of_it(world, saved, repeated, trace):
+    world.learn(user("Hello there."), agent(repeated))
+    assert world.files_holding(trace)
+    world.run("forget", world.json("remember", saved)["id"], "--hard")
+    assert world.files_holding(trace) == []
