@@ -11823,7 +11823,8 @@ def maintain_skills(project: Project) -> list[str]:
             place = project.root if os.path.isdir(project.root) else home()
             ran = run_program(own_command(name, "maintain"), cwd=place, timeout=1800)
             if ran.status:
-                failure = Failure(f"`{name} maintain` failed: {ran.err[-300:]}")
+                cause = "it was killed" if ran.status < 0 else ran.err[-300:]
+                failure = Failure(f"`{name} maintain` failed: {cause}")
                 log_error("skills", failure)
                 failures.append(describe(failure))
     return failures
@@ -14774,6 +14775,8 @@ class FirstMinute:
         tally = self.reading.tally
         problems = self.reading.problems
         unread = f"{plural(len(problems), 'transcript')} could not be read: see `doctor`." if problems else ""
+        if not tally.sessions and tally.learned:  # as after an upgrade
+            return joined(" ", f"Read your past sessions again, and learned {plural(tally.learned, 'lesson')}.", unread)
         if not tally.sessions:
             return joined(" ", "There were no new past sessions to learn from.", unread)
         projects = {bookmark.project for bookmark in self.reading.bookmarks if bookmark.journal}

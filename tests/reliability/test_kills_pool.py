@@ -86,6 +86,8 @@ class GitTrial(Trial):
     def stored(self):
         world = self.world
         files = {name: data for name, data in super().stored().items() if "/remote.git/" not in name}
+        errors = files.pop("/home/.agent-memory/errors.log", b"").splitlines()
+        files["errors"] = [line for line in errors if not line.endswith(b"it was killed")]  # the kill may hit a child
         for pattern in ("state/*/remote", "state/pool/queue/*.json", "wiki/log.md"):
             files.update({str(path): path.read_bytes() for path in world.store.glob(pattern)})
         for path in world.store.glob("state/sync/remote"):  # after an erasure, a process with the real clock dates it
