@@ -3,7 +3,7 @@
 import json
 import shlex
 
-from world import agent, ago, shell, user
+from world import agent, ago, edit, shell, user
 
 CORE = """
     status | list | search pnpm | recall | show ID | why ID | pin ID | feedback ID up | guard ID npm --yes | curate
@@ -37,6 +37,14 @@ THE_REST = """
     guard | search drift --in journal | search floats --in commits | search zeros --in pack | search cents --in wiki
     recall make | export | distill --prompt | distill --answer answer.json | curate --dry-run | config distill.turns 4
     forget --session past | install --project --host claude --dry-run
+    """
+LOOKING_BACK = """
+    sessions | sessions --day last | show talk-2 | resume talk-2 | resume talk-2 --host other | blame tax.py | how make
+    repeats | review --list | view page.html --no-open | completion bash | why | why ID | recall make --why
+    search 'why did we round' | guard ID 'make clean' --dry-run | approve CANDIDATE --yes | undo --yes
+    edit CANDIDATE --text Log. | share ID --to AGENTS.md | share ID | check | distill --history --dry-run
+    distill --history --prompt | project init | project refresh --dry-run | project refresh --yes
+    project accept 9 --actor human
     """
 HOOK_EVENTS = {
     "claude": ("SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUseFailure"),
@@ -122,6 +130,25 @@ def skill_keys(world):
         yield from keys_in(
             json.loads(world.run(command, "--batch", stdin="make OSD").stdout), f"json {command} --batch: "
         )
+
+
+def history_keys(world):
+    world.commit({"tax.py": "RATE = 19\n"}, "Round the tax once, because rounding twice loses a cent on each line")
+    for number in range(3):
+        turns = (user("Fix the tax, and update the changelog"), edit("tax.py"), shell("make", ERROR, 2))
+        closing = agent("We decided to round once instead of twice, because the totals drifted.")
+        world.transcript(*turns, shell("OSD=sdl make"), closing, session=f"talk-{number}", start=ago(3 - number))
+    world.run("distill", "--all", "--no-model")
+    known = {"ID": teach(world), "CANDIDATE": world.json("list", "--state", "candidate")[0]["id"]}
+    world.hook("PreToolUse", session="talk-2", **event_fields("claude", "make"))
+    for line in lines_of(LOOKING_BACK):
+        if line == "check":
+            (world.repo / ".memory/lessons/broken.md").write_text("---\nkind: nonsense\n---\nText.\n")
+        if line.startswith("project accept"):
+            (world.repo / "docs/ai/decisions/ADR-0009-cents.md").write_text("# Cents\n\nStatus: proposed\n")
+        words = (known.get(word, word) for word in shlex.split(line))
+        done = world.run(*words, "--json", status=int(line == "check"))
+        yield from keys_in(json.loads(done.stdout), f"json {name_of(line)}: ")
 
 
 def name_of(line):

@@ -10,7 +10,17 @@ from pathlib import Path
 
 import pytest
 from promised_hooks import hook_promises, set_up
-from promised_json import HOOK_EVENTS, LESSON, core_keys, event_fields, hook_keys, mcp_keys, skill_keys, teach
+from promised_json import (
+    HOOK_EVENTS,
+    LESSON,
+    core_keys,
+    event_fields,
+    history_keys,
+    hook_keys,
+    mcp_keys,
+    skill_keys,
+    teach,
+)
 from promised_python import python_promises
 from reference import all_commands
 from world import ROOT, World, copy_pack
@@ -42,7 +52,7 @@ def declared(world):
 
 
 def answered(new_world):
-    return [key for keys in (core_keys, skill_keys, hook_keys) for key in keys(new_world(keys.__name__))]
+    return [key for keys in (core_keys, skill_keys, history_keys, hook_keys) for key in keys(new_world(keys.__name__))]
 
 
 # By the first words of their lines. Each is given a function that makes worlds.

@@ -2,7 +2,8 @@
 
 It works in /home/dev, which must not exist, so that the fixture names no real folder:
 
-    unshare -rm sh -c 'mount -t tmpfs none /home && PYTHONPATH=.:tests /usr/bin/python3 tests/reliability/make_home.py'
+    export PYTHONPATH=.:tests/support
+    unshare -rm sh -c 'mount -t tmpfs none /home && /usr/bin/python3 tests/reliability/make_home.py'
 """
 
 import json
@@ -105,6 +106,18 @@ def finish_sessions(w):
     w.run("distill", "--no-model", w.talk("erased", "08:10", user("Always greet the ocelot first.")))
     w.run("forget", "--session", "erased")
     w.run("distill", "--no-model", w.talk("history", "08:20", user("Why does the heron report time out?")))
+
+
+def repeat_and_review(w):
+    """What recurs over sessions, and the person's answers to it."""
+    said = user("Fix it, and update the price list"), user("Ship it, and write meaningful commits")
+    turns = (*said, shell("timeout 5 make", "zsh: command not found: timeout", 127))
+    for minute in (21, 22):
+        w.run("distill", "--no-model", w.talk(f"again-{minute}", f"08:{minute}", *turns))
+    candidates = {lesson["body"]: lesson["id"] for lesson in w.json("list", "--state", "candidate")}
+    w.run("approve", candidates["Update the price list"], "--yes")
+    w.run("edit", w.lesson_about("price list"), "--text", "Update the price list with each change.")
+    w.run("share", w.lesson_about("price list"), "--to", "AGENTS.md")
 
 
 def leave_sessions_half_way(w):
@@ -223,7 +236,7 @@ if __name__ == "__main__":
         world = Writer(Path(PLACE.decode()), copy_pack(Path(scratch, "pack")))
         world.env.update({f"GIT_{who}_DATE": f"{MADE - 4 * 3600} +0000" for who in ("AUTHOR", "COMMITTER")})
         with world.serving():
-            for step in (set_up, write_lessons, finish_sessions, leave_sessions_half_way):
+            for step in (set_up, write_lessons, finish_sessions, repeat_and_review, leave_sessions_half_way):
                 step(world)
             for step in (use_project_skills, use_wiki, use_remotes):
                 step(world)

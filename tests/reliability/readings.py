@@ -1,6 +1,6 @@
 """All that an old home holds, as the command line and the Python API give it.
 
-`PYTHONPATH=.:tests python tests/reliability/readings.py NAME` writes fixtures/NAME-readings.json. The release that
+`PYTHONPATH=.:tests/support python tests/reliability/readings.py NAME` writes fixtures/NAME-readings.json. The release that
 wrote the home runs it, once.
 """
 
@@ -62,6 +62,7 @@ def readings(world):
     found["config"] = {key: found["config"][key] for key in json.loads((world.store / "config.json").read_text())}
     del found["status"]["caps"], found["status"]["backlog"]  # defaults, and work that test_old_learning.py follows
     found["lessons"] = by_id(read("list", "--state", "all", "--all-projects"))
+    found["lessons"].update(by_id(read("list", "--state", "candidate")))
     found["lessons in the repository"] = by_id(
         lesson for lesson in read("list", env={"MEMORY_STORE_REPOSITORY": "true"}) if "/.memory/" in lesson["path"]
     )
