@@ -4246,7 +4246,7 @@ _CUSTOMS = (  # how an agent works, rather than what it works on: here a bare "d
     r"\b(?:emojis?|co-authored|force.push|to (?:main|master)|commit messages?|branch names|without asking|docstrings"
     r"|semicolons|add comments|default exports)\b"
 )
-_STOPPING = r"(?:stop|quit) (?!\w*thing\b)\w+ing\b(?! (?:the|on|at|for|now)\b)"
+_STOPPING = rf"(?:stop|quit) (?!\w*thing\b)\w+ing\b(?! (?:the(?! {_CUSTOMS})|on|at|for|now)\b)"
 _PREFERRING = r"(?!.*\b(?:the|your|option|if)\b)(?:i (?:\w+ )?prefer \S{3,} \S|prefer \S{3,}(?: \S+)? over )"
 _CUSTOM = (
     r"(?:we|i) no longer use |we (?:only|don't|do not|never) (?:use|do) (?!that|it\b)|we use .{2,40} not "
@@ -6842,7 +6842,8 @@ def differ_in_subject(one: str, other: str) -> bool:
 
 def _swaps_roles(ours: Sequence[str], theirs: Sequence[str]) -> bool:
     """Whether two words change sides round a third: "main into develop". Moving a clause to the front does not."""
-    places = [theirs.index(word) for word in unique(ours) if word in theirs and word != "not"]
+    ignored = {"not", *terms(_FILLER)}
+    places = [theirs.index(word) for word in unique(ours) if word in theirs and word not in ignored]
     return any(max(places[:at]) > places[at] > min(places[at + 1 :]) for at in range(1, len(places) - 1))
 
 
@@ -7694,7 +7695,7 @@ class Claude(SettingsHost):
         elif kind == "queue-operation":
             yield from self._queued(line, reader)
         if kind not in ("user", "assistant"):
-            session.skipped += isinstance(line.get("message"), dict) and "role" in line["message"]
+            session.skipped += bool(key) and "message" in line  # a turn, under a name that is new to us
             return
         if line.get("isApiErrorMessage"):
             return

@@ -3,9 +3,13 @@ import os
 from pathlib import Path
 
 import pytest
+from faults import Forked, QuickWorld
 from world import World, copy_pack
 
 from memory import HOSTS
+
+# Starting Python is most of what a command costs, so the tests in these folders run theirs in forks of one process.
+IN_FORKS = {"capture", "learning", "recall", "search", "skills", "upkeep"}
 
 
 def pytest_addoption(parser):
@@ -28,12 +32,35 @@ def pack(tmp_path_factory):
     return copy_pack(tmp_path_factory.mktemp("pack") / "memory")
 
 
+@pytest.fixture(scope="session")
+def fault_server(tmp_path_factory, pack):
+    with Forked(tmp_path_factory.mktemp("server"), pack).serving() as host:
+        yield host.server
+
+
 @pytest.fixture
-def world(tmp_path, pack):
-    made = World(tmp_path, pack)
+def forked(tmp_path, pack, fault_server):
+    made = Forked(tmp_path, pack)
+    made.server = fault_server
+    return made
+
+
+@pytest.fixture
+def world(tmp_path, pack, request):
+    if request.path.relative_to(Path(__file__).parent).parts[0] in IN_FORKS:
+        made = QuickWorld(tmp_path, pack)
+        made.server = request.getfixturevalue("fault_server")
+    else:
+        made = World(tmp_path, pack)
     yield made
     with contextlib.suppress(AssertionError, OSError):
         made.settle(timeout=10)
+
+
+@pytest.fixture
+def own_processes(world):
+    """For a test of a real start or a sandbox, or of an order that must not follow the hash seed, which forks share."""
+    world.server = None
 
 
 @pytest.fixture(autouse=True)

@@ -92,10 +92,10 @@ def test_a_hook_line_that_a_release_installed_still_answers(world, how):
     set_up(world, how)
     world.run("on")
     teach(world)
-    for host, command in {(line[2], line[5]) for line in lines}:
+    for number, (host, command) in enumerate({(line[2], line[5]) for line in lines}):
         _, prompt, before_tool, _ = HOOK_EVENTS[host]
         for event, expected in {prompt: LESSON, before_tool: '"deny"'}.items():
-            place = {"hook_event_name": event, "session_id": f"{host}-{event}", "cwd": str(world.repo)}
+            place = {"hook_event_name": event, "session_id": f"{number}-{event}", "cwd": str(world.repo)}
             payload = json.dumps({**place, **event_fields(host, "ssh walrus")})
             assert expected in world.execute(["sh", "-c", command], stdin=payload).stdout, (command, event)
     assert lines

@@ -80,7 +80,7 @@ def test_one_sentence_of_a_long_prompt_can_be_about_a_lesson():
         ({"score": 0.55}, False, "too little"),
         ({"score": 0.55, "excerpt": {"rarity": 13}}, True, "rare words"),
         ({"score": 0.55, "excerpt": {"is_brief_discussion": True}}, True, "talked this matter through"),
-        ({"excerpt": {"densest": 3}}, False, "all day"),
+        ({"excerpt": {"densest": 3}}, False, "common here"),
         ({"excerpt": {"explains": False}}, False, "no reason"),
         ({"is_for_an_error": True}, False, "no cause"),
         ({"is_echo": True}, False, "says little"),

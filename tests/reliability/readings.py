@@ -1,7 +1,7 @@
 """All that an old home holds, as the command line and the Python API give it.
 
-`PYTHONPATH=.:tests/support python tests/reliability/readings.py NAME` writes fixtures/NAME-readings.json. The release that
-wrote the home runs it, once.
+`PYTHONPATH=.:tests/support python tests/reliability/readings.py NAME` writes fixtures/NAME-readings.json. The
+release that wrote the home runs it, once.
 """
 
 import json

@@ -30,10 +30,9 @@ def test_32_writers_beside_hooks_and_curation_lose_nothing(forked, attempt):
     forked.assert_sound()
     assert sorted(lesson["helped"] for lesson in forked.json("list")) == [0] * 16 + [8]
     journals = "".join(path.read_text(encoding="utf-8") for path in forked.store.glob("projects/*/journal/*"))
+    sent = "".join(prompt.partition("New messages:")[2] for prompt in prompts())  # a digest may recall earlier ones
     for n in range(8):
-        assert [journals.count(f"zebra{n}"), journals.count(f"gamma{n}"), "".join(prompts()).count(f"zebra{n}")] == [
-            1
-        ] * 3
+        assert [journals.count(f"zebra{n}"), journals.count(f"gamma{n}"), sent.count(f"zebra{n}")] == [1, 1, 1]
 
 
 def test_distill_beside_the_worker_sends_each_chunk_once(forked):

@@ -98,3 +98,13 @@ class Forked(World):
                 shutil.copytree(saved / folder.name, folder, symlinks=True, dirs_exist_ok=True)
 
         return go_back
+
+
+class QuickWorld(Forked):
+    """A hook gets a process of its own, as does a call with bytes on stdin or with variables, such as TZ."""
+
+    def run(self, *arguments, **options):
+        is_special = arguments[0] == "hook" or isinstance(options.get("stdin"), bytes) or options.get("env")
+        if is_special or not self.server:
+            return World.run(self, *arguments, **options)
+        return super().run(*arguments, wakes_worker=True, **options)

@@ -10,7 +10,7 @@ import memory
 
 
 @pytest.mark.parametrize("has_index", [True, False])
-def test_in_a_sandbox_reading_works_and_the_next_hook_saves_the_writes(world, has_index):
+def test_in_a_sandbox_reading_works_and_the_next_hook_saves_the_writes(world, own_processes, has_index):
     old = world.json("remember", "The port is 8080.")
     (world.store / "lessons").mkdir(exist_ok=True)
     (world.store / "lessons/new.md").write_text("The proxy port is 3128.")

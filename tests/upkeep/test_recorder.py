@@ -265,7 +265,7 @@ def test_progress_that_came_with_the_repository_reaches_the_start_block(world, s
     assert "Next: Wire it up" in world.run("recall").stdout
 
 
-def test_in_a_sandbox_the_record_is_degraded_and_the_next_start_has_it(world):
+def test_in_a_sandbox_the_record_is_degraded_and_the_next_start_has_it(world, own_processes):
     record(world, "--next", "An older step")
     with read_only_home(world):
         assert record(world, "--next", "Wire it up")["status"] == "degraded"
