@@ -16040,6 +16040,7 @@ _TELLING_NAME = (  # with the words that people add to one, unless those say tha
     r"\b)[A-Z0-9]{1,20}(?![A-Z0-9])){0,3}"
 )
 _NAME_HINTS = (*_SECRET_WORDS, "pat=", "pat:", "pat_", 'pat"', "pat ", "pat\n")
+_QUOTED_NAMES = [f"{word}{quote}," for word in ("password", "passwd", *_SECRET_WORDS) for quote in "\"'"]
 _TAKES_A_SECRET = r"(?i:login|secret|token|passw|passphrase|_key|\bsudo -S|\benv add)"  # in the command that is fed one
 _FOREIGN_LABELS = """
     passwort kennwort contraseña contrasena clave senha palavra-passe parola wachtwoord hasło haslo heslo lösenord
@@ -16080,7 +16081,7 @@ _SECRET_SHAPES = (
     (("<<<",), rf"{_TAKES_A_SECRET}[^\n|;&<]{{0,200}}<<< ?" + _VALUE),
     (("<<",), r"""(?:-stdin|--with-token)[^\n|;&<]{0,200}<<-? ?["']?\w{1,30}["']?\n\s{0,20}""" + _VALUE),
     (("${",), rf"\$\{{\w{{0,60}}?(?:{_SECRET_NAME}):?[-=](?P<value>[^\s}}$]{{4,500}})\}}"),
-    (_SECRET_WORDS, rf"""(?:{_SECRET_NAME})["'], {{0,9}}(?:"value": {{0,9}})?["']"""  # a name, and then its value
+    (_QUOTED_NAMES, rf"""(?:{_SECRET_NAME})["'], {{0,9}}(?:"value": {{0,9}})?["']"""  # a name, and then its value
                     r"""(?=[^\s"']{0,40}\d)(?=[^\s"']{0,40}[A-Z])(?=[^\s"']{0,40}[a-z])(?P<value>[^\s"']{6,500})"""),
     (("secret",), r"(?i)\bsecrets?(?:manager)? [^\n|;&]{0,200}? "
                   r"(?:-b|--body|--value|--secret-string|--from-literal[= ][\w.-]{1,99})[= ]" + _VALUE),
