@@ -1840,6 +1840,7 @@ STRIKING = 12  # of three or four
 SURE = 18  # of five or six
 LEAD = 1.8  # over the last of the nearest findings, which stands for what chance gives in this project
 SOME_LEAD = 1.35
+FAR_AHEAD = 3.5  # a lead that makes up for words which are not striking
 CLEAR_SCORE = 0.62  # of a finding that answers most of a prompt
 WHOLE_SCORE = 0.9  # of one that answers all of it. A trouble that keeps coming back has many such, and none leads.
 SHOWN_SHARE = 0.3  # of the prompt's rarity, that its excerpt must hold too: a long matter has many words by chance
@@ -1982,7 +1983,8 @@ def _finding_verdict(facts: Facts, overlap: Overlap, excerpt: Excerpt) -> Verdic
     if not excerpt.explains:
         return Verdict(False, "it gives no reason, rule or wish")
     if stands_out and excerpt.densest >= UNUSUAL:
-        if excerpt.rarity >= STRIKING:
+        is_alone = 0 < FAR_AHEAD * facts.chance <= score and len(excerpt.shared) > 2
+        if excerpt.rarity >= STRIKING or is_alone:
             return Verdict(True, "it shares rare words with the prompt, far more than anything else does")
         if excerpt.is_brief_discussion and overlap.rarity >= STRIKING and len(excerpt.shared) > 2:
             return Verdict(True, "the person has talked this matter through")

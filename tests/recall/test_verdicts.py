@@ -79,6 +79,7 @@ def test_one_sentence_of_a_long_prompt_can_be_about_a_lesson():
         ({"score": 1.0, "chance": 0.9, "excerpt": {"names_cause": True}}, True, "names a cause"),
         ({"score": 0.55}, False, "too little"),
         ({"score": 0.55, "excerpt": {"rarity": 13}}, True, "rare words"),
+        ({"score": 0.55, "chance": 0.1}, True, "far more than anything else"),
         ({"score": 0.55, "excerpt": {"is_brief_discussion": True}}, True, "talked this matter through"),
         ({"excerpt": {"densest": 3}}, False, "common here"),
         ({"excerpt": {"explains": False}}, False, "no reason"),
