@@ -934,7 +934,7 @@ def pass_over_while_off(project: Project) -> None:
     index = Index(quick=True)
     take_tickets(index)
     for transcript in (path for host in HOSTS.values() for path in host.history()):
-        with suppress(Refusal, FileNotFoundError):
+        with suppress(Refusal, FileNotFoundError, PermissionError):
             folder = _first_folder(transcript) if transcript_at(transcript).changed >= since else ""
             if folder and not find_project(folder).is_on:
                 take_in(transcript, Capture(Tally()), index)
