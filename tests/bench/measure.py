@@ -26,7 +26,7 @@ def timed(world, label, *arguments):
         return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
     wall, before = time.perf_counter(), cpu()
-    world.run("measure", *arguments, timeout=900)
+    world.run("measure", *arguments, "--all-projects", timeout=900)
     print(f"{label:<46} {time.perf_counter() - wall:6.2f} s wall {cpu() - before:6.2f} s CPU", flush=True)
 
 

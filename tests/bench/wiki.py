@@ -69,7 +69,7 @@ def beside_capture(laid):
         capture, first = timed(world, "distill", "--all", "--no-model")[0], timed(world, "wiki", "init")[0]
         before, second = written(), timed(world, "wiki", "compile", "--no-model")[0]
         rewritten = len(written().items() - before.items())
-        pages = world.json("wiki", "status")["pages"]
+        pages = world.json("wiki", "status", "--all-projects")["pages"]
         journals = len(list(world.store.glob("projects/*/journal/*.md")))
     print(f"{journals} journals, {pages} pages; the second compile rewrote {rewritten} files")
     print(f"CPU s: capture {capture:.1f}, first compile {first:.1f}, second compile {second:.1f}")
