@@ -78,6 +78,7 @@ def sync_steps(root, pack, size):
     for lesson in lessons[size:]:
         memory.write_lesson(lesson, str(other.store / "lessons"), durable=False)
     other.run("sync")
+    one.run("reindex", timeout=3600)  # as a machine in use has: what arrives is compared with its lessons
     yield timed(f"memory of {size:,}: {CHANGED} lessons arrive", one, "sync")
 
 

@@ -65,7 +65,7 @@ def test_in_trouble_hooks_exit_0_commands_name_the_cause_and_nothing_is_lost(for
     with during(forked) as faults:
         endings = [forked.play(call, **faults) for call in every_hook(forked, transcript)]
         assert {(end.returncode, end.stderr) for end in endings} == {(0, "")}
-        assert "rebase" in endings[0].stdout or trouble == "stopped index writer"
+        assert "rebase" in endings[0].stdout
         done = forked.run("pin", forked.lesson_files()[0].id, status=1 if cause else 0, **faults)
         assert done.stderr.count("\n") == bool(cause) and cause in done.stderr
     forked.run("distill", "--no-model")
