@@ -9,7 +9,7 @@ from world import World, copy_pack
 from memory import HOSTS
 
 # Starting Python is most of what a command costs, so the tests in these folders run theirs in forks of one process.
-IN_FORKS = {"capture", "learning", "recall", "search", "skills", "upkeep"}
+IN_FORKS = {"capture", "groundwork", "learning", "recall", "search", "skills", "upkeep"}
 
 
 def pytest_addoption(parser):
