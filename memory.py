@@ -12108,13 +12108,15 @@ _LAUNCHER = """\
 [ -f "$pack/memory.py" ] || {{ echo "memory: $pack/memory.py is gone; install again" >&2; exit 1; }}
 # A hook lives for milliseconds, much of which would go to site packages, collecting garbage and a polite shutdown.
 # It needs only the modules in C behind datetime and sqlite3, and not the Python that is wrapped round them.
-hook='import gc, sys; gc.disable(); sys.path[:0] = [sys.argv.pop(1)]
+# Until memory.py's own watchdog runs, an alarm stands in: a host may wait for as long as we hold its pipes.
+hook='import _signal, gc, sys; gc.disable(); sys.path[:0] = [sys.argv.pop(1)]
+alarm = getattr(_signal, "alarm", lambda seconds: 0); alarm(10)
 try:
     from {short_cut} import has_nothing_to_say
     if has_nothing_to_say(sys.argv[2]): sys.modules["os"]._exit(0)
 except (ImportError, IndexError, SyntaxError): pass
 if sys.implementation.name == "cpython": sys.modules.update((x, __import__("_" + x)) for x in ("datetime", "sqlite3"))
-import memory; memory.os._exit(memory.main())'
+import memory; alarm(0); memory.os._exit(memory.main())'
 for python in {pythons}; do
     command -v "$python" >/dev/null || continue
     [ "$1" = hook ] && exec "$python" -I -S -X utf8 -c "$hook" "$pack" "$@"
