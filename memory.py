@@ -924,12 +924,25 @@ def _take_unticketed(transcript: str, index: Index) -> None:
                     rule_pass(Journal.of(known), index, Tally())
 
 
-def mark_switched_off(project: Project) -> None:
-    append_file(home("chores", f"off-{project.key}"), "")  # which keeps the time of an earlier `off`
+def switch_off(project: Project) -> Project:
+    prepare_home()
+    append_file(_off_mark(project), "")  # which keeps the time of an earlier `off`
+    return register(project, enabled=False)
 
 
-def pass_over_while_off(project: Project) -> None:
-    """Before a project is switched on, count what was said while it was off as read, though no hook told us of it."""
+def switch_on(project: Project) -> None:
+    if not project.is_on:
+        _pass_over_while_off()
+    register(project, enabled=True)
+    remove_file(_off_mark(project))  # last: without it, a second run would pass over older sessions too
+
+
+def _off_mark(project: Project) -> str:
+    return home("chores", f"off-{project.key}")
+
+
+def _pass_over_while_off() -> None:
+    """Count what was said while a project was off as read, though no hook told us of it."""
     since = min(map(os.path.getmtime, glob.glob(os.path.join(glob.escape(home("chores")), "off-*"))), default=0)
     index = Index(quick=True)
     take_tickets(index)
@@ -938,7 +951,6 @@ def pass_over_while_off(project: Project) -> None:
             folder = _first_folder(transcript) if transcript_at(transcript).changed >= since else ""
             if folder and not find_project(folder).is_on:
                 take_in(transcript, Capture(Tally()), index)
-    remove_file(home("chores", f"off-{project.key}"))
 
 
 def _first_folder(transcript: str) -> str:
@@ -15089,8 +15101,7 @@ def _config(args: argparse.Namespace) -> Report:
 @command("off")
 def _off(args: argparse.Namespace) -> Report:
     """Switch this project off, with all below it: no journal, model calls or recall. Lessons and guards stay."""
-    project = register(find_project(), enabled=False)
-    mark_switched_off(project)
+    project = switch_off(find_project())
     text = f"Memory is off for {project.name}. `on` switches it back on."
     return Report({"project": project.key, "enabled": False}, text)
 
@@ -15099,9 +15110,7 @@ def _off(args: argparse.Namespace) -> Report:
 def _on(args: argparse.Namespace) -> Report:
     """Switch this project back on, or opt in to a pack that the repository has vendored."""
     project = find_project()
-    if not project.is_on:
-        pass_over_while_off(project)
-    register(project, enabled=True)
+    switch_on(project)
     text = f"Memory is on for {project.name}: it learns from your sessions here, and recalls in them."
     return Report({"project": project.key, "enabled": True}, text)
 

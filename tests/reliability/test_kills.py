@@ -1,6 +1,7 @@
 """The core's writing commands and the worker, killed and run again."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -198,6 +199,15 @@ def project_refresh(world):
     return world.call("project", "refresh", "--yes")
 
 
+@scene
+def on(world):
+    """What was said before `off` is still there to be read, and what was said since is not."""
+    os.utime(world.transcript(user("Why is the zebra report slow?"), session="before", start=ago(2)), (1e9, 1e9))
+    world.run("off")
+    world.transcript(*TALK, session="meanwhile")
+    return [world.call("on"), world.call("distill", "--all", "--no-model")]
+
+
 SCENES["edit"] = lambda world: world.call("edit", known(world), "--text", "Staging is the host called narwhal.")
 SCENES["widen"] = lambda world: world.call("edit", known(world), "--scope", "personal")
 SCENES["approve"] = lambda world: world.call("approve", learned(world), "--yes")
@@ -219,7 +229,7 @@ def test_a_command_killed_at_a_random_moment_and_run_again_stores_what_a_clean_r
     record_property("kills", trial.kill_at_random(50 if STRESS else 3))
 
 
-@pytest.mark.parametrize("name", ["moving_session", "undo"])
+@pytest.mark.parametrize("name", ["moving_session", "undo", "on"])
 def test_a_change_that_spans_several_files_is_finished_by_a_second_run_whichever_step_was_killed(forked, name):
     trial = Trial(forked, SCENES[name])
     assert all(trial.survives(kill_at_step=step) for step in range(min(trial.clean.steps, 16)))
