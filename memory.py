@@ -15459,10 +15459,11 @@ def read_choices(name: str) -> Json:
 
 def is_emptied(name: str) -> bool:
     """A person may delete their settings or their guards, but nobody means to lose the list of their projects."""
+    must_exist = name == "projects.json" and os.path.exists(last_good(name))  # first: both may be in the making
     try:
         return not read_part(home(name)).strip(b"\0 \t\r\n\xef\xbb\xbf")
     except (FileNotFoundError, NotADirectoryError):
-        return name == "projects.json" and os.path.exists(last_good(name))
+        return must_exist
 
 
 def write_choices(name: str, value: Json) -> None:
@@ -15882,6 +15883,8 @@ def register(project: Project, enabled: bool | None = None) -> Project:
         earlier = before.get(project.key, {}).get("checkouts", ())
         row["checkouts"] = list(unique([*earlier, *checkouts])[-MAX_CHECKOUTS:])
         rows[project.key] = row if enabled is None else {**row, "enabled": enabled}
+        if not before:  # a last good copy that came before its file would read as a loss
+            write_json(os.path.realpath(home("projects.json")), {})
         if rows != before or not os.path.exists(home("projects.json")):
             write_choices("projects.json", rows)
     saved = {"marks": tuple(row["marks"]), "checkouts": tuple(row["checkouts"])}

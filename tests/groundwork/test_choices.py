@@ -1,12 +1,15 @@
 """Damage is never taken for something that the person chose."""
 
 import json
+import os
 import sqlite3
 import subprocess
 from contextlib import closing
 
 import pytest
 from world import ago, user
+
+import memory
 
 
 @pytest.mark.parametrize("emptied", [b"", b"\n" + b"\0" * 300], ids=["empty", "zeroed"])
@@ -24,6 +27,32 @@ def test_an_emptied_file_keeps_its_choices_is_named_and_can_be_put_back(world, e
         (fault,) = [check for check in world.json("doctor", status=1)["checks"] if name in check["detail"]]
         world.execute(["/bin/sh", "-c", f"/bin/{fault['fix']}"])
         assert name not in world.run("doctor", status=None).stdout
+
+
+def test_no_step_of_listing_the_first_project_looks_like_a_loss(tmp_path, monkeypatch):
+    replace = os.replace
+    warnings = []
+
+    def watched(source, target):
+        replace(source, target)
+        warnings.append(memory.choices_warning())
+
+    monkeypatch.setattr(os, "replace", watched)
+    memory.register(memory.find_project(str(tmp_path)))
+    assert set(warnings) == {""}
+    os.remove(memory.home("projects.json"))
+    assert "lost" in memory.choices_warning()
+
+
+def test_a_first_project_that_is_listed_while_a_hook_looks_is_no_loss(tmp_path, monkeypatch):
+    def overtaken(path):
+        monkeypatch.setattr(memory, "read_part", read_part)
+        memory.register(memory.find_project(str(tmp_path)))
+        raise FileNotFoundError(path)
+
+    read_part = memory.read_part
+    monkeypatch.setattr(memory, "read_part", overtaken)
+    assert not memory.is_emptied("projects.json") and memory.all_projects()
 
 
 def test_an_emptied_config_with_no_copy_asks_no_model(world):
