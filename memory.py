@@ -126,6 +126,7 @@ Each section has one job, and a name with a leading underscore stays within its 
     Projects           which repository a folder belongs to
     Secrets            the scrubber in front of every write and every model call
     Shell lines        a line as the commands that it runs
+    Wrappers           the command that another one runs
     Guarded commands   whether a shell line runs one, however it is spelt
     Markdown           headings, and the YAML that people and Obsidian write
     Files and locks    the one way to read, to write and to lock
@@ -1476,15 +1477,23 @@ def _triggered(context: Context, command: str, files: Sequence[str]) -> list[Hit
     paths = [context.project.relative(path) for path in files[:MAX_LOOKED_UP]]
     if paths:
         paths += [old for old, new in renames(context.project, ask_git=False).items() if new in paths]
-    keys = {f"command:{program}" for program in programs_of(command)[:MAX_LOOKED_UP]}
+    commands = commands_within(command)
+    keys = {f"command:{program}" for program in unique(words[0] for words in commands)[:MAX_LOOKED_UP]}
     keys.update(f"file:{part}" for path in paths for part in [*path.split("/"), "*"])
     called = []
     for lesson in lessons_in(context.index.keyed(context.lesson_shelves, sorted(keys), most=30)):
         prefixes, patterns = triggers(lesson)
-        length = max((len(prefix) for prefix in prefixes if runs(command, prefix)), default=0)
+        # An error comes from where a command runs, and a runner such as `uv run` is often what cures it.
+        met = (x for x in prefixes if (runs(command, x) if lesson.errors else _has_prefix(commands, x)))
+        length = max(map(len, met), default=0)
         if length or any(_covers(pattern, path) for pattern in patterns for path in paths):
             called.append(Hit.of(lesson).but(score=length / 100 + lesson.confidence))  # a longer prefix says more
     return sorted(called, key=lambda hit: -hit.score)
+
+
+def _has_prefix(commands: Iterable[list[str]], prefix: str) -> bool:
+    wanted = prefix_words(prefix)
+    return bool(wanted) and any(words[: len(wanted)] == wanted for words in commands)
 
 
 def _covers(pattern: str, path: str) -> bool:
@@ -9313,6 +9322,7 @@ OCCASIONS = (
     ),
 )
 MAX_RULE_OF_OCCASION = 200  # characters: a longer lesson names one only in passing
+MAX_ALTERNATIVES = 50  # that the braces of one pattern stand for
 
 
 def triggers(lesson: Lesson) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -9321,7 +9331,18 @@ def triggers(lesson: Lesson) -> tuple[tuple[str, ...], tuple[str, ...]]:
         return (), ()
     text = lesson.text[:1000]
     paths = (path.replace("\\", "/").removeprefix("./") for path in lesson.files or paths_named(text))
-    return lesson.commands or unique([*_commands_named(text), *_commands_implied(lesson)]), unique(paths)
+    listed = unique(typed.removeprefix("$ ").rstrip("*: ") or typed for typed in lesson.commands)  # `$ make`, `make:*`
+    commands = listed or unique([*_commands_named(text), *_commands_implied(lesson)])
+    return commands, unique(chain.from_iterable(map(_alternatives, paths)))
+
+
+def _alternatives(pattern: str) -> list[str]:
+    """`*.{ts,tsx}` is two patterns."""
+    found = [""]
+    for place, part in enumerate(re.split(r"\{([^{},]*,[^{}]*)\}", pattern) if "{" in pattern else [pattern]):
+        choices = part.split(",") if place % 2 else [part]
+        found = list(islice((start + choice for start in found for choice in choices), MAX_ALTERNATIVES))
+    return found
 
 
 def _commands_implied(lesson: Lesson) -> list[str]:
@@ -9527,7 +9548,7 @@ class Ranking:
 # ══ Index ═════════════════════════════════════════════════════════════════════════════════════════════════════════════
 
 
-INDEX_VERSION = 7  # raise it when the schema or the terms change: the index then rebuilds itself
+INDEX_VERSION = 8  # raise it when the schema or the terms change: the index then rebuilds itself
 _SCHEMA = f"""
     BEGIN IMMEDIATE;
     CREATE TABLE IF NOT EXISTS shelves (
@@ -16078,8 +16099,9 @@ _SECRET_SHAPES = (
                          r"|(?=[\w-]{0,40}\d)(?P<bare>[\w~+/=-]{16,}[\w.~+/=-]*))"),
     (("bearer",), r"(?i)\bbearer[ \t]{1,9}(?=[\w.~+/=-]{0,40}\d|[\w.~+/=-]{20})(?P<value>[\w.~+/=-]{12,})"),
     (("cookie:",), r"""(?i)cookie: {0,9}(?P<value>[\w.-]{1,99}=[^\n"']{4,})"""),
-    (("--pass", "token", "secret", "-key", "apikey"),
-     r"(?<![\w-])--(?:[a-z]{1,20}-){0,3}(?:pass(?:word|wd|phrase)?|token|secret|(?:api|access|secret)-?key)"
+    (("-pass", "storepass", "token", "secret", "-key", "keypass", "apikey"),
+     r"(?<![\w-])(?:--(?:[a-z]{1,20}-){0,3}(?:pass(?:word|wd|phrase)?|token|secret|(?:api|access|secret)-?key)"
+     r"|(?<= )-(?i:[a-z]{0,9}(?:store|key)pass|pass(?:word|wd|phrase)|token|secret))"  # Java, Go and PowerShell
      r" {1,9}(?!-|(?:flags?|options?|arguments?|is|to|and|or|for|on|in|with)\b)" + _VALUE),
     (("mysql", "mariadb"), r"\b(?:mysql|mariadb)\w{0,9} [^\n|;&]{0,200}?(?<= )-p" + _VALUE),
     (("sshpass", " login", "redis-cli"),
@@ -16108,13 +16130,17 @@ _SECRET_SHAPES = (
                     r"""(?P<value>[^\s`"'$<\[(][^\s`"']{5,500}[^\s`"'.,;:)])"""),
 )  # fmt: skip
 _LOOSE_SHAPES = (  # tried last, since they take less of a value than its exact name does
-    (_NAME_HINTS, _TELLING_NAME + r"""\\?["']?[ \t]{0,9}[:=][ \t]{0,9}\\?["'`]?""" + _RANDOM % 8),
+    (_NAME_HINTS, _TELLING_NAME + r"""(?:\\?["']?[ \t]{0,9}[:=]|\** {1,40}(?:[-–—|→]|->) )[ \t]{0,9}\\?["'`]?"""
+                  + _RANDOM % 8),
     (_NAME_HINTS, _TELLING_NAME + r"""(?:(?: \w{1,20}){0,4}:\s{1,9}| )(?:```\w{0,9}\n|["'`])?""" + _RANDOM % 14),
     (("pw", "pass:", "pass=", "pass ", " key"),
      r"""(?:(?i:\b(?:pw|(?:the|my|our|this) key(?: is)?))|\bpass)[:= ] ?["'`]?""" + _RANDOM % 10),
     (("login", "log in"), r"""(?i:\blog ?in)(?: with| as)?(?: [\w.@-]{1,40} ?/)? ["'`]?""" + _RANDOM % 10),
     ((" -u", "--user"),
      r""" (?:-[uU]|--user(?:name)?)[ =]?[^\s|;&]{1,99} (?:[^\n|;&]{0,200}? )?-[pP] ?["']?""" + _RANDOM % 8),
+    (("=",),  # a variable of any name but an id's, if its value is long, has both cases and a digit, and is not words
+     r"""=(?<=[A-Z]{2}=)(?<!ID=)["']?(?=[A-Za-z0-9]{24})(?=[A-Za-z]{0,40}\d)(?=[a-z\d]{0,40}[A-Z])"""
+     r"""(?=[A-Z\d]{0,40}[a-z])(?!(?:\w{0,7}?[A-Z][a-z]{3}){3})(?P<value>[\w+/=-]{24,9000})"""),
 )  # fmt: skip
 _PRIVATE_TAG = r"(?i)(< {0,3}/? {0,3}private(?:\s[^<>]{0,400})?>)"
 _UNCLOSED_TAG = r"(?i)(< {0,3}private(?:\s{1,9}|\s[^<>=]{1,40}=[^<>]{0,400})?>)"  # and so no `<private key>`
@@ -16205,7 +16231,11 @@ def _mask_assignment(match: re.Match[str]) -> str:
 # ══ Shell lines ═══════════════════════════════════════════════════════════════════════════════════════════════════════
 
 
-_SHELL_TOKEN = r"""#[^\n]*|[;&|(){}`\n]|(?:\$'(?:[^'\\]|\\.)*'|[^\s;&|()`"'\\]|\\.|"(?:[^"\\]|\\.)*"?|'[^']*'?)+"""
+_SHELL_TOKEN = (
+    r"#[^\n]*|[;&|()}`\n]|\{(?![^\s;]{0,200}\})"  # a brace that closes in its word, as in `xargs -I {}`, opens no group
+    r"""|(?:\$'(?:[^'\\]|\\.)*'|=\([^()`]{0,2000}\)"""  # and an array's words are not run
+    r"""|[^\s;&|()`"'\\]|\\.|"(?:[^"\\]|\\.)*"?|'[^']*'?)+"""
+)
 WRAPPERS = frozenset("! command do elif else env exec if nice nohup sudo then time timeout until while xargs".split())
 WRAPPER_OPTIONS = frozenset("-u -g -n -I -s -k -C".split())  # each takes a value
 _EXPLORING = frozenset(
@@ -16258,7 +16288,7 @@ def written_commands(line: str, depth: int = 3) -> list[list[str]]:
 
 
 def _is_a_shell(word: str) -> bool:
-    return word.rpartition("/")[2] in ("sh", "bash", "zsh")
+    return word.rpartition("/")[2] in ("sh", "bash", "dash", "fish", "ksh", "zsh", "su")
 
 
 def _tokens(line: str) -> list[str]:
@@ -16306,12 +16336,6 @@ def _without_heredocs(line: str) -> str:
     return "\n".join(kept)
 
 
-def programs_of(line: str) -> tuple[str, ...]:
-    """The wrappers in a shell line, and then the programs that it runs."""
-    wrappers = [word for word in _tokens(line[:MAX_SHELL_LINE]) if word in WRAPPERS]
-    return unique([*wrappers, *(words[0] for words in shell_commands(line))])
-
-
 def prefix_words(prefix: str) -> list[str]:
     """The words that a command must start with. A wrapper that opens the prefix is itself what is meant."""
     typed = list(dropwhile(lambda word: "=" in word, prefix.split())) or prefix.split()
@@ -16342,6 +16366,93 @@ def edits_files(line: str) -> bool:
         return False
     unquoted = re.sub(r"""'[^']*'|"[^"]*\"""", "''", _without_heredocs(line[:MAX_SHELL_LINE]))
     return bool(re.search(_EDITING, unquoted))
+
+
+# ══ Wrappers ══════════════════════════════════════════════════════════════════════════════════════════════════════════
+
+
+_STARTERS = frozenset(  # run the command that follows them and their options, as WRAPPERS do
+    """bash bun bunx caffeinate chronic chroot doas dotenv eval flock gosu gtimeout ionice npx parallel pnpm rtk setsid
+    sh source stdbuf strace taskset unbuffer uvx watch yarn zsh""".split()
+)
+_CONTAINERS = ("docker", "docker-compose", "podman")
+_STARTING_VERBS = {  # and these run the one that follows a word of theirs
+    "bun": "x", "bundle": "exec", "conda": "run", "direnv": "exec", "git": "foreach", "hatch": "run", "npm": "exec",
+    "pdm": "run", "pipenv": "run", "pnpm": "exec dlx", "poetry": "run", "python": "-m", "rtk": "proxy", "uv": "run",
+    "yarn": "exec dlx", "find": "-exec -execdir", **dict.fromkeys(_CONTAINERS, "exec run"),
+}  # fmt: skip
+_WITH_AN_OPERAND = ("chroot", "direnv", "flock", "gosu", *_CONTAINERS)  # a folder, lock, user or container comes first
+_BARE_OPTIONS = {  # take no value
+    "sudo": "-n -s -k", "bash": "-u", "sh": "-u", "flock": "-n -s -u -x",
+    **dict.fromkeys(_CONTAINERS, "-d -i -t -T -it -ti --rm"),
+}  # fmt: skip
+MAX_COMMAND_WORDS = 2000  # that are read of one command
+MAX_LAYERS = 40  # of wrappers round one, and readings of their options
+
+
+def commands_within(line: str) -> list[list[str]]:
+    """Each command of a shell line and each one that it wraps: `uv run pytest -q`, and then `pytest -q`."""
+    found = (words for tokens in written_commands(line) for words, _ in layers(tokens, frozenset()))
+    return [[os.path.basename(program), *rest] for program, *rest in found]
+
+
+def layers(tokens: Sequence[str], variables: frozenset[str]) -> Iterator[tuple[list[str], frozenset[str]]]:
+    """A command's words with the variables that are set for it, then the same for what it wraps, and so on."""
+    readings = [(_without_redirections(tokens[:MAX_COMMAND_WORDS]), variables)]
+    for words, outer in islice(readings, MAX_LAYERS):  # the list grows as it is read
+        settings = list(takewhile(lambda word: "=" in word and word.partition("=")[0].isidentifier(), words))
+        if command := words[len(settings) :]:
+            yield command, outer.union(settings)
+            readings += [(command[start:], outer.union(settings)) for start in islice(_wrapped(command), MAX_LAYERS)]
+
+
+def _without_redirections(tokens: Sequence[str]) -> list[str]:
+    words = []
+    is_target = False
+    for token in tokens:
+        redirection = re.match(r"""([^"'<>]*?)\d?[<>]+&?(.*)""", token, re.S) if mentions(token, "<>") else None
+        word = redirection[1] if redirection else token
+        if word and not is_target:
+            words.append(re.sub(r"""["']|^\\""", "", word))
+        is_target = bool(redirection and not redirection[2])
+    return words
+
+
+def _wrapped(words: Sequence[str]) -> Iterator[int]:
+    """Each place at which the command that a wrapper runs may begin, as after `sudo -u ci`, `uv run` or `-exec`."""
+    program = program_name(words[0]).rstrip("0123456789.")  # python3.12
+    if program == "command" and not {"-v", "-V"}.isdisjoint(words[1:2]):
+        return
+    operands = int(program in _WITH_AN_OPERAND)
+    if program in WRAPPERS or program in _STARTERS:
+        yield from (start + operands for start in _past_options(program, words, 1))
+    for place, word in enumerate(words):
+        is_a_verb = word in _STARTING_VERBS.get(program, "").split() and (program != "git" or "submodule" in words)
+        if is_a_verb:
+            yield from (start + operands for start in _past_options(program, words, place + 1))
+        elif word == "--" and not {"run", "exec"}.isdisjoint(words[1:2]):  # as in `op run -- …`
+            yield from _past_options(program, words, place + 1)
+
+
+def _past_options(program: str, words: Sequence[str], place: int) -> Iterator[int]:
+    """An option that we do not know may take a value or none, so both places count. `$T` may be a timeout's."""
+    while place < len(words) and words[place][:1] in "-$0123456789":
+        option = words[place]
+        place += 1
+        if option in _BARE_OPTIONS.get(program, "").split():
+            continue
+        is_unknown = option.startswith("--" if program in WRAPPERS else "-") and option != "--" and "=" not in option
+        if option in WRAPPER_OPTIONS:
+            place += 1
+        elif is_unknown and place < len(words) and not words[place].startswith("-"):
+            yield place
+            place += 1
+    yield place
+
+
+def program_name(word: str) -> str:
+    """Without its folder, and without the version that a runner is to fetch: `prisma@latest`."""
+    return os.path.basename(word).removesuffix(".exe").partition("@")[0]
 
 
 # ══ Guarded commands ══════════════════════════════════════════════════════════════════════════════════════════════════
@@ -16384,20 +16495,8 @@ _SUBCOMMANDS = {
 _FULLY_LISTED = ("git", "rm", "chmod", "chown", "make")
 # The arguments of these name no subcommand.
 _IN_ANY_ORDER = ("rm", "chmod", "chown", "make", "git add", "git checkout", "git push", "git restore", "git rm")
-_STARTERS = frozenset(  # run the command that follows them and their options, as WRAPPERS do
-    """bash bun bunx caffeinate doas dotenv eval gtimeout ionice npx parallel pnpm rtk setsid sh source stdbuf uvx watch
-    yarn zsh""".split()
-)
-_STARTING_VERBS = {  # and these run the one that follows a word of theirs
-    "bun": "x", "bundle": "exec", "conda": "run", "direnv": "exec", "git": "foreach", "hatch": "run", "npm": "exec",
-    "pdm": "run", "pipenv": "run", "pnpm": "exec dlx", "poetry": "run", "python": "-m", "rtk": "proxy", "uv": "run",
-    "yarn": "exec dlx", "find": "-exec -execdir",
-}  # fmt: skip
-_BARE_OPTIONS = {("sudo", "-n"), ("sudo", "-s"), ("sudo", "-k"), ("bash", "-u"), ("sh", "-u")}  # take no value
 _MOVING = ("-C", "--directory", "-chdir", "--prefix", "--cwd")  # options that name the folder to work in
-MAX_GUARDED_WORDS = 2000  # that are read of one command
-MAX_LAYERS = 40  # of wrappers round one, and readings of their options
-MAX_PLACES = 50  # in which one line runs it
+MAX_PLACES = 50  # in which one line runs a command
 
 
 class Invocation(Record):
@@ -16416,11 +16515,11 @@ def places_running(line: str, prefix: str, cwd: str) -> list[str]:
     written = written_commands(prefix)
     if not name or not written or name[0] not in re.sub(r"[\"'\\]", "", line):
         return []
-    wanted = _invocation(*next(_layers(written[-1], frozenset()), ([""], frozenset())))
+    wanted = _invocation(*next(layers(written[-1], frozenset()), ([""], frozenset())))
     folders = []
     exported: frozenset[str] = frozenset()
     for tokens in written_commands(line):
-        for words, variables in _layers(tokens, exported):
+        for words, variables in layers(tokens, exported):
             if words[0] in ("cd", "pushd"):
                 cwd = _moved(cwd, words[-1])
             elif words[0] == "export":
@@ -16436,60 +16535,6 @@ def _moved(cwd: str, target: str) -> str:
     return os.path.normpath(os.path.join(cwd, target))[:1000]
 
 
-def _layers(tokens: Sequence[str], variables: frozenset[str]) -> Iterator[tuple[list[str], frozenset[str]]]:
-    """A command's words with the variables that are set for it, then the same for what it wraps, and so on."""
-    readings = [(_without_redirections(tokens[:MAX_GUARDED_WORDS]), variables)]
-    for words, outer in islice(readings, MAX_LAYERS):  # the list grows as it is read
-        settings = list(takewhile(lambda word: "=" in word and word.partition("=")[0].isidentifier(), words))
-        if command := words[len(settings) :]:
-            yield command, outer.union(settings)
-            readings += [(command[start:], outer.union(settings)) for start in islice(_wrapped(command), MAX_LAYERS)]
-
-
-def _without_redirections(tokens: Sequence[str]) -> list[str]:
-    words = []
-    is_target = False
-    for token in tokens:
-        redirection = re.match(r"""([^"'<>]*?)\d?[<>]+&?(.*)""", token, re.S) if mentions(token, "<>") else None
-        word = redirection[1] if redirection else token
-        if word and not is_target:
-            words.append(re.sub(r"""["']|^\\""", "", word))
-        is_target = bool(redirection and not redirection[2])
-    return words
-
-
-def _wrapped(words: Sequence[str]) -> Iterator[int]:
-    """Each place at which the command that a wrapper runs may begin, as after `sudo -u ci`, `uv run` or `-exec`."""
-    program = _program_name(words[0]).rstrip("0123456789.")  # python3.12
-    if program == "command" and not {"-v", "-V"}.isdisjoint(words[1:2]):
-        return
-    if program in WRAPPERS or program in _STARTERS:
-        yield from _past_options(program, words, 1)
-    for place, word in enumerate(words):
-        is_a_verb = word in _STARTING_VERBS.get(program, "").split() and (program != "git" or "submodule" in words)
-        if is_a_verb or (word == "--" and not {"run", "exec"}.isdisjoint(words[1:2])):  # as in `op run -- …`
-            yield from _past_options(program, words, place + 1)
-
-
-def _past_options(program: str, words: Sequence[str], place: int) -> Iterator[int]:
-    """An option that we do not know may take a value or none, so both places count. `$T` may be a timeout's."""
-    while place < len(words) and words[place][:1] in "-$0123456789":
-        option = words[place]
-        place += 1
-        is_unknown = option.startswith("--" if program in WRAPPERS else "-") and option != "--" and "=" not in option
-        if option in WRAPPER_OPTIONS and (program, option) not in _BARE_OPTIONS:
-            place += 1
-        elif is_unknown and place < len(words) and not words[place].startswith("-"):
-            yield place
-            place += 1
-    yield place
-
-
-def _program_name(word: str) -> str:
-    """Without its folder, and without the version that a runner is to fetch: `prisma@latest`."""
-    return os.path.basename(word).removesuffix(".exe").partition("@")[0]
-
-
 @cache
 def _spellings(command: str) -> tuple[dict[str, list[str]], list[str], list[str]]:
     others, valued, attached = (part.split() for part in f"{_SPELLINGS.get(command, '')}||".split("|")[:3])
@@ -16497,7 +16542,7 @@ def _spellings(command: str) -> tuple[dict[str, list[str]], list[str], list[str]
 
 
 def _invocation(words: Sequence[str], variables: frozenset[str]) -> Invocation:
-    program = command = _program_name(words[0])
+    program = command = program_name(words[0])
     flags: set[str] = set()
     arguments: list[tuple[str, str]] = []
     unsure = ""  # the flag before this word, if it may take a value
@@ -16560,7 +16605,7 @@ def _is_covered(found: Invocation, wanted: Invocation, cwd: str) -> bool:
 
 def _is_same_program(found: str, wanted: str, cwd: str) -> bool:
     """A guarded script is known by its folder too, and an installed program by its name."""
-    if _program_name(found) != _program_name(wanted):
+    if program_name(found) != program_name(wanted):
         return False
     if "/" not in wanted or (os.path.isabs(wanted) and os.path.dirname(wanted).endswith("bin")):
         return True

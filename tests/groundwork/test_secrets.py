@@ -1,6 +1,8 @@
 """The scrubber, in both directions. Every secret here is made up, and built from parts so that no scanner trips."""
 
 import json
+import random
+import string
 
 import pytest
 from hypothesis import given, settings
@@ -71,6 +73,11 @@ PLACES = [
     "deploy --password {} --yes",
     'deploy --api-key "{}"',
     "vault login --token {}",
+    "keytool -list -storepass {} -keystore shop.jks",
+    "consul members -token {}",
+    "Connect-Shop -Password '{}'",
+    "Password - {}",
+    "| **API key** | `{}` | staging |",
     "mysql -u root -p{} shop",
     "sshpass -p {} ssh shop",
     "docker login -u shop -p {} registry.example.com",
@@ -150,6 +157,10 @@ HARMLESS = [
     "fetch(url, {credentials: 'same-origin'})",
     "PRIMARY_KEY=customer_id CACHE_KEY=users SORT_KEY=created_at",
     "USE_AUTH=enabled",
+    "BASE=3f786850e387550fdab836ed7e6dc881de23001b SHEET_ID=" + RANDOM,
+    "SUITE=TestOAuth2LoginWithExpiredSession RUN=01JGX5T8ZK3M9QW2E7R4V6B8NC",
+    "| Token | 3600 seconds | Password - see the vault",
+    "ffmpeg -i a.mov -pass 1 && openssl rsa -passin env:SHOP",
     "The file starts with " + BEGIN + " and must have mode 600.",
     "Wrap text in `<private>` tags to keep it out. Then go on.",
     "integrity sha512-" + RANDOM,
@@ -190,6 +201,8 @@ def test_a_secret_is_masked_by_where_it_stands(place):
         ('{{"auths": {{"registry": {{"auth": "{}"}}}}}}', RANDOM),
         ("client-key-data: {}", RANDOM + "=="),
         ("TOKEN={} make", RANDOM * 100),
+        ("PAYMENTS_SK={} make", RANDOM),
+        ('export MAPS="{}"', RANDOM + "=="),
         ("key:\n{}\nThat is all.", f"{BEGIN}\n{PEM_BODY}\n{PEM_BODY}\n{END}"),
         ("It was cut short: {}", f"{BEGIN}\n{PEM_BODY}"),
         ("cat -n gave 1 {}", f"{BEGIN}\n     2\t{PEM_BODY}\n     3\t{END}"),
@@ -199,6 +212,12 @@ def test_a_secret_is_masked_by_where_it_stands(place):
 )
 def test_an_awkward_secret_is_masked_whole(place, secret):
     assert scrub(place.format(secret)) == place.format(MASK)
+
+
+def test_nearly_every_random_key_is_masked_under_a_name_that_tells_nothing():
+    chance = random.Random(1)
+    keys = ["".join(chance.choices(string.ascii_letters + string.digits, k=32)) for _ in range(1000)]
+    assert sum(scrub(f"PAYMENTS_SK={key}") == f"PAYMENTS_SK={MASK}" for key in keys) >= 950
 
 
 @pytest.mark.parametrize("text", HARMLESS)
@@ -229,7 +248,8 @@ def test_scrubbing_twice_changes_nothing_more(lines):
 
 
 @pytest.mark.parametrize(
-    "piece", ["sk-", "eyJ", "://a:", "token ", "token=", 'password="', "--token ", "curl ", "mysql ", "a_", BEGIN]
+    "piece",
+    ["sk-", "eyJ", "://a:", "token ", "token=", 'password="', "--token ", "curl ", "mysql ", "a_", "1aAB=", BEGIN],
 )
 def test_a_long_run_of_near_secrets_is_scrubbed(piece):
     """A pattern that took quadratic time would need minutes for this."""

@@ -13,10 +13,13 @@ CASES = {
          'out="$(git push 2>&1)"', "echo `git push`", "for r in a b; do git push $r; done", "rtk git push",
          "X=$(date) git push", "bash <<EOF\ngit push\nEOF", "timeout -s KILL 30 git push", "2>log git push",
          "find . -name .git -exec git push \\;", "op run --env-file=.env -- git push", "git.exe push",
+         "ls | xargs -I {} git -C {} push", "find . -exec echo {} \\; -exec git -C {}/.. push \\;", "{ git push; }",
+         "flock -n /tmp/lock git push", "su ci -c 'git push'", "taskset -c 0 git push", "all=(a $(git push))",
          "git commit -m \"$(cat <<'EOF'\nWhy\nEOF)\" && git push"],
         ["git stash push", "git --no-pager stash push", "git -C push status", "git log --grep push", "git push --help",
          "echo git push", 'echo "$(date) git push $(date)"', "echo $(date) git push", "grep 'git push' a.md",
          "cat <<EOF\ngit push\nEOF", "git commit -m 'then `git push`'", "echo x > git push", "git pushall",
+         "steps=(git push -f)", "steps+=(\n  git push\n)", "flock -n /tmp/lock echo git push", "echo {} git push",
          "gh issue create -b \"$(cat <<'EOF'\nCut after `git push`"],
     ),
     "git push --force": (
@@ -56,9 +59,12 @@ CASES = {
     ),
     "alembic downgrade": (
         ["uv run --env-file .env alembic downgrade base", "uv run --frozen alembic downgrade -1",
-         "pipenv run alembic downgrade base", "sudo --user app alembic downgrade base", "timeout $T alembic downgrade"],
+         "pipenv run alembic downgrade base", "sudo --user app alembic downgrade base", "timeout $T alembic downgrade",
+         "docker exec -it -u app web alembic downgrade", "docker compose -f a.yml run --rm web alembic downgrade",
+         "docker run -e A=b -v .:/app shop:1 alembic downgrade", "direnv exec . alembic downgrade"],
         ["uv add alembic downgrade", "uv run echo alembic downgrade", "cat <<'END-DOC'\nalembic downgrade\nEND-DOC",
-         "cat <<\\EOF\nalembic downgrade\nEOF"],
+         "cat <<\\EOF\nalembic downgrade\nEOF", "docker exec -it web echo alembic downgrade",
+         "docker exec alembic downgrade"],
     ),
     "prisma migrate": (
         ["npx -y prisma@latest migrate", "pnpm prisma migrate", "pnpm --filter api exec prisma migrate"],

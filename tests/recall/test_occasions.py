@@ -44,6 +44,8 @@ def test_a_successor_is_recalled_where_the_lesson_that_it_replaces_was(world):
         ("**/test.py", "test.py", True),
         ("**/test.py", "a/b/test.py", True),
         ("**/test.py", "a/latest.py", False),
+        ("{src,lib}/*.{ts,tsx}", "lib/cart.tsx", True),
+        ("{src,lib}/*.{ts,tsx}", "lib/cart.js", False),
     ],
 )
 def test_a_path_triggers_as_people_type_it(world, pattern, path, fires):
@@ -51,6 +53,26 @@ def test_a_path_triggers_as_people_type_it(world, pattern, path, fires):
     (world.repo / ".memory/lessons/rates.md").write_text(f"---\nfiles: '{pattern}'\n---\nRates are in cents.\n")
     edit = {"tool_name": "Edit", "tool_input": {"file_path": str(world.repo / path)}}
     assert ("cents" in world.injected("PreToolUse", **edit)) == fires
+
+
+@pytest.mark.parametrize(
+    ("options", "line", "fires"),
+    [
+        (["--command", "$ make"], "make test", True),
+        (["--command", "make:*"], "make test", True),
+        (["--command", "make *"], "cmake .", False),
+        (["--command", "pytest"], "uv run pytest -q", True),
+        (["--command", "pytest"], "python3 -m pytest", True),
+        (["--command", "pytest"], "uv add pytest", False),
+        (["--command", "pytest", "--error", "No module named shop"], "pytest -q", True),
+        (["--command", "pytest", "--error", "No module named shop"], "uv run pytest -q", False),
+    ],
+)
+def test_a_command_triggers_as_people_type_it_and_behind_a_runner_unless_it_is_about_an_error(
+    world, options, line, fires
+):
+    world.run("remember", "Start the database first.", *options)
+    assert ("database" in world.injected("PreToolUse", tool_name="Bash", tool_input={"command": line})) == fires
 
 
 @pytest.mark.parametrize(
