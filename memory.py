@@ -1158,7 +1158,7 @@ def _at_start(context: Context) -> list[Hit]:
     index = context.index
     shelves = [shelf for shelf in context.lesson_shelves if shelf.scope != "pool"]
     pinned = list(context.admit(index.leading(shelves, PINNED, "strength", most=20), is_occasion=False))
-    situation = [hit for hit in _situation(context) if hit.id not in context.shown]
+    situation = [hit for hit in _situation(context) if hit.id not in context.shown and not context.is_retired(hit)]
     first = _fitting(pinned, min(BUDGETS["start"] // 3, room_beside(situation, "start")))
     room = min(REPEATS_BYTES, room_beside(first + situation, "start"))
     repeats = _habits_and_walls(context, shelves, room)
@@ -2156,7 +2156,7 @@ class Context:
         """Whether the person has forgotten a passage, or a lesson drawn from it no longer stands."""
         if os.path.exists(self.store.mute_mark(passage)):
             return True
-        cited = self.store.cited()
+        cited = self.store.cited() if passage.turns else ()
         return any(not self.store.stands_on(turn.key) for turn in passage.turns if turn.key in cited)
 
     @cached_property
@@ -13776,6 +13776,7 @@ def _status(args: argparse.Namespace) -> Report:
 
 
 _WHEN = {"start": "at a session's start", "prompt": "at a prompt", "tool": "before a tool call", "error": "at an error"}
+_SITUATION = {"progress": "where work stopped", "pack": f"a file of {PROJECT_PACK}", "wiki": "the wiki's index"}
 
 
 class Telling(Record):
@@ -13809,16 +13810,33 @@ def _why(args: argparse.Namespace) -> Report:
     store = current_store()
     if args.id is None:
         return _last_recalled(store)
-    if finding := store.finding(args.id):
-        return _why_finding(store, finding)
+    if excerpt := excerpt_named(store, args.id):
+        return _why_excerpt(store, excerpt)
     lesson = store.lesson(args.id)
     return _why_lesson(store.owning(lesson), store.signed(lesson))
 
 
+def excerpt_named(store: Store, prefix: str) -> Hit | None:
+    """What an agent was given under an id that is no lesson's. Only the ledger knows a line on the situation."""
+    digits = id_digits(prefix.strip().lower())
+    if len(digits) < MIN_ID_DIGITS or store.look_up(prefix, "lesson"):
+        return None
+    for telling in chain.from_iterable(_latest_tellings(store.project)):
+        kind = telling.id.partition(":")[0]
+        if kind in _SITUATION and id_digits(telling.id).startswith(digits):
+            return Hit(telling.id, kind, _SITUATION[kind], "")
+    return store.finding(prefix)
+
+
+def _latest_tellings(project: Project) -> Iterator[list[Telling]]:
+    """What each hook has given in a project, the last first."""
+    for day in (os.path.basename(path)[:10] for path in reversed(list_folder(home("ledger"), ".jsonl"))):
+        rows = reversed(list(read_ledger(day, ["inject"], until=day)))
+        yield from (Telling.all_in(row) for row in rows if row.get("project") == project.key)
+
+
 def _last_recalled(store: Store) -> Report:
-    days = (os.path.basename(path)[:10] for path in reversed(list_folder(home("ledger"), ".jsonl")))
-    rows = (row for day in days for row in reversed(list(read_ledger(day, ["inject"], until=day))))
-    given = Telling.all_in(next((row for row in rows if row.get("project") == store.project.key), {}))
+    given = next(_latest_tellings(store.project), [])
     if not given:
         return Report([], "Nothing has been recalled in this project yet. `recall` shows what a session would get.")
     lines = [f"Recalled {given[0].when}:"]
@@ -13838,9 +13856,9 @@ def _signed(store: Store, hit: Hit | None) -> Hit | None:
 
 
 def _origin_of(hit: Hit | None, known: str) -> str:
-    if not hit:
-        kinds = {"progress": "where work stopped", "pack": f"a file of {PROJECT_PACK}", "wiki": "the wiki's index"}
-        return kinds.get(known.partition(":")[0], "erased since")
+    kind = known.partition(":")[0]
+    if not hit or kind in _SITUATION:
+        return _SITUATION.get(kind, "erased since")
     if not hit.lesson:
         return f"from a {hit.type} of {local_day(hit.date)}: {clip(one_line(hit.title), 100)}"
     lesson = hit.lesson
@@ -13854,14 +13872,18 @@ def _tellings(rows: Iterable[Json], ids: Collection[str]) -> list[Telling]:
     return [telling for row in rows for telling in Telling.all_in(row) if telling.id in ids]
 
 
-def _why_finding(store: Store, finding: Hit) -> Report:
-    known = short_id(finding.id)
-    tellings = _tellings(read_ledger(finding.date[:10], ["inject"]), [finding.id])
-    is_muted = os.path.exists(store.mute_mark(finding))
-    lines = [f"{known}  {_origin_of(finding, known)}", f"It is no lesson but an excerpt, which `show {known}` reads."]
+def _why_excerpt(store: Store, excerpt: Hit) -> Report:
+    known = short_id(excerpt.id)
+    tellings = _tellings(read_ledger(excerpt.date[:10], ["inject"]), [excerpt.id])
+    is_muted = os.path.exists(store.mute_mark(excerpt))
+    lines = [f"{known}  {_origin_of(excerpt, excerpt.id)}"]
+    if excerpt.type in _SITUATION:
+        lines.append("It is no lesson but a line of the start block, which `recall` prints.")
+    else:
+        lines.append(f"It is no lesson but an excerpt, which `show {known}` reads.")
     lines += [f"Recalled {plural(len(tellings), 'time')}.", *(telling.story for telling in tellings[-1:])]
     lines.append(f"It is forgotten; `restore {known}` brings it back." if is_muted else f"`forget {known}` stops it.")
-    return Report({**finding.as_json(), "recalled": len(tellings), "muted": is_muted}, "\n".join(lines))
+    return Report({**excerpt.as_json(), "recalled": len(tellings), "muted": is_muted}, "\n".join(lines))
 
 
 def _why_lesson(store: Store, lesson: Lesson) -> Report:
@@ -13914,7 +13936,7 @@ def _lessons_named(store: Store, prefixes: Iterable[str]) -> list[Lesson]:
 
 
 def _findings_named(store: Store, prefixes: Iterable[str]) -> dict[str, Hit]:
-    return {prefix: finding for prefix in prefixes if (finding := store.finding(prefix))}
+    return {prefix: finding for prefix in prefixes if (finding := excerpt_named(store, prefix))}
 
 
 def _mute(store: Store, finding: Hit, is_muted: bool) -> Report:
@@ -13926,7 +13948,8 @@ def _mute(store: Store, finding: Hit, is_muted: bool) -> Report:
         remove_file(path)
     known = short_id(finding.id)
     fate = f"is no longer recalled; `restore {known}` brings it back" if is_muted else "may be recalled again"
-    return Report({**finding.as_json(), "muted": is_muted}, f"{known}, a part of a {finding.type}, {fate}.")
+    what = f"a part of a {finding.type}" if finding.text else finding.title
+    return Report({**finding.as_json(), "muted": is_muted}, f"{known}, {what}, {fate}.")
 
 
 @command(
@@ -13981,7 +14004,7 @@ def _standing(store: Store, lesson: Lesson) -> str:
 
 def _replaceable(lesson: Lesson) -> Lesson:
     if not has_person() and (lesson.pinned or guards_of(lesson)):
-        raise Refusal(f"the person has pinned or guarded {short_id(lesson.id)}, so it is theirs to replace or release")
+        raise Refusal(f"the person has pinned or guarded {short_id(lesson.id)}, so only they change it, at a terminal")
     return lesson
 
 
@@ -14508,10 +14531,17 @@ def _distill(args: argparse.Namespace) -> Report:
     for problem in [*reading.problems.values(), *map(describe, failures)]:
         say(f"memory: {problem}")
     has_failed = (reading.problems and are_named) or any(not isinstance(failure, CapReached) for failure in failures)
-    queued = len(queued_jobs())
-    data = {**reading.tally.as_json(), "backlog": queued, "unreadable": reading.problems}
-    backlog = f"{plural(queued, 'session')} queued for a model." if queued else ""
-    return Report(data, joined("\n", reading.text(), backlog), 1 if has_failed else 0)
+    queued = queued_jobs()
+    data = {**reading.tally.as_json(), "backlog": len(queued), "unreadable": reading.problems}
+    return Report(data, joined("\n", reading.text(), _queue_text(queued, use_model)), 1 if has_failed else 0)
+
+
+def _queue_text(queued: Sequence[Job], use_model: bool) -> str:
+    if not queued:
+        return ""
+    is_stuck = use_model and not any(model_ready(Bookmark.of(job.transcript).session) for job in queued)
+    cause = " No model can be asked now; `doctor` says why." if is_stuck else ""
+    return f"{plural(len(queued), 'session')} queued for a model.{cause}"
 
 
 class Reading:

@@ -356,6 +356,12 @@ def test_a_session_goes_only_to_its_own_host_and_provider(world):
     assert [call["env"]["ANTHROPIC_BASE_URL"] for call in claude()] == ["https://company.invalid"]
 
 
+def test_distill_says_so_when_no_model_can_be_asked(world):
+    transcript = world.transcript(*SESSION)
+    assert "1 session queued for a model. No model can be asked" in world.run("distill", transcript).stdout
+    assert "No model can" not in world.run("distill", "--no-model").stdout
+
+
 def test_a_session_that_no_hook_saw_has_no_known_provider_and_stays_queued(world):
     calls = stand_in(world, "claude", claude_says(NOTHING))
     world.transcript(*SESSION)

@@ -1,5 +1,7 @@
 """A session is told where work stopped on its own branch or in its own checkout, unless that work was finished."""
 
+import re
+
 import pytest
 from world import agent, ago, edit, shell, user
 
@@ -62,6 +64,24 @@ def test_a_complete_step_with_nothing_next_ends_the_earlier_one(world):
     world.run("record", "--done", "half", "--next", "the other half")
     world.run("record", "--done", "the other half")
     assert world.injected("SessionStart") == ""
+
+
+SITUATIONS = {
+    "a closing": lambda world: worked(world, DONE, user("ok"), LEFT),
+    "a record": lambda world: world.run("record", "--done", "half", "--next", "the other half"),
+}
+
+
+@pytest.mark.parametrize("situation", SITUATIONS)
+def test_the_id_that_an_agent_is_given_can_be_explained_and_forgotten(world, situation):
+    SITUATIONS[situation](world)
+    (known,) = re.findall(r"\[(\w{8}) \S+ progress\]", world.injected("SessionStart"))
+    assert f"{known}  where work stopped" in world.run("why").stdout
+    assert "Recalled 1 time." in world.run("why", known).stdout
+    world.run("forget", known)
+    assert world.injected("SessionStart") == ""
+    world.run("restore", known)
+    assert known in world.injected("SessionStart")
 
 
 def test_a_failed_edit_is_not_listed(world):
