@@ -1483,17 +1483,20 @@ def _triggered(context: Context, command: str, files: Sequence[str]) -> list[Hit
     called = []
     for lesson in lessons_in(context.index.keyed(context.lesson_shelves, sorted(keys), most=30)):
         prefixes, patterns = triggers(lesson)
-        # An error comes from where a command runs, and a runner such as `uv run` is often what cures it.
-        met = (x for x in prefixes if (runs(command, x) if lesson.errors else _has_prefix(commands, x)))
+        met = (prefix for prefix in prefixes if runs(command, prefix) or _runs_wrapped(commands, prefix, lesson))
         length = max(map(len, met), default=0)
         if length or any(_covers(pattern, path) for pattern in patterns for path in paths):
             called.append(Hit.of(lesson).but(score=length / 100 + lesson.confidence))  # a longer prefix says more
     return sorted(called, key=lambda hit: -hit.score)
 
 
-def _has_prefix(commands: Iterable[list[str]], prefix: str) -> bool:
+def _runs_wrapped(commands: Sequence[list[str]], prefix: str, lesson: Lesson) -> bool:
+    """As in `uv run pytest`. That runner may be the cure, if the lesson names it or is about an error."""
     wanted = prefix_words(prefix)
-    return bool(wanted) and any(words[: len(wanted)] == wanted for words in commands)
+    if lesson.errors or not wanted:
+        return False
+    runners = [" ".join(words[:2]) for words in commands if wanted[0] in words[1:]]
+    return not mentions(lesson.text, runners) and any(words[: len(wanted)] == wanted for words in commands)
 
 
 def _covers(pattern: str, path: str) -> bool:
@@ -16131,7 +16134,8 @@ _SECRET_SHAPES = (
     (("cookie:",), r"""(?i)cookie: {0,9}(?P<value>[\w.-]{1,99}=[^\n"']{4,})"""),
     (("-pass", "storepass", "token", "secret", "-key", "keypass", "apikey"),
      r"(?<![\w-])(?:--(?:[a-z]{1,20}-){0,3}(?:pass(?:word|wd|phrase)?|token|secret|(?:api|access|secret)-?key)"
-     r"|(?<= )-(?i:[a-z]{0,9}(?:store|key)pass|pass(?:word|wd|phrase)|token|secret))"  # Java, Go and PowerShell
+     r"|(?<= )-[a-z]{0,9}(?:store|key)pass"  # Java, Go and PowerShell give a flag one dash, as prose may a word
+     r"|(?<= )-(?i:pass(?:word|wd|phrase)|token|secret)(?! [a-z]{1,11}[.,]?(?!\S)))"
      r" {1,9}(?!-|(?:flags?|options?|arguments?|is|to|and|or|for|on|in|with)\b)" + _VALUE),
     (("mysql", "mariadb"), r"\b(?:mysql|mariadb)\w{0,9} [^\n|;&]{0,200}?(?<= )-p" + _VALUE),
     (("sshpass", " login", "redis-cli"),
@@ -16160,8 +16164,8 @@ _SECRET_SHAPES = (
                     r"""(?P<value>[^\s`"'$<\[(][^\s`"']{5,500}[^\s`"'.,;:)])"""),
 )  # fmt: skip
 _LOOSE_SHAPES = (  # tried last, since they take less of a value than its exact name does
-    (_NAME_HINTS, _TELLING_NAME + r"""(?:\\?["']?[ \t]{0,9}[:=]|\** {1,40}(?:[-–—|→]|->) )[ \t]{0,9}\\?["'`]?"""
-                  + _RANDOM % 8),
+    (_NAME_HINTS, _TELLING_NAME + r"""(?:\\?["']?[ \t]{0,9}[:=]|"""  # after a dash or a bar, `argon2id` is a term
+                  r"""\** {1,40}(?:[-–—|→]|->) (?! {0,9}`?[a-z\d]{1,13}\b))[ \t]{0,9}\\?["'`]?""" + _RANDOM % 8),
     (_NAME_HINTS, _TELLING_NAME + r"""(?:(?: \w{1,20}){0,4}:\s{1,9}| )(?:```\w{0,9}\n|["'`])?""" + _RANDOM % 14),
     (("pw", "pass:", "pass=", "pass ", " key"),
      r"""(?:(?i:\b(?:pw|(?:the|my|our|this) key(?: is)?))|\bpass)[:= ] ?["'`]?""" + _RANDOM % 10),
@@ -16170,7 +16174,8 @@ _LOOSE_SHAPES = (  # tried last, since they take less of a value than its exact 
      r""" (?:-[uU]|--user(?:name)?)[ =]?[^\s|;&]{1,99} (?:[^\n|;&]{0,200}? )?-[pP] ?["']?""" + _RANDOM % 8),
     (("=",),  # a variable of any name but an id's, if its value is long, has both cases and a digit, and is not words
      r"""=(?<=[A-Z]{2}=)(?<!ID=)["']?(?=[A-Za-z0-9]{24})(?=[A-Za-z]{0,40}\d)(?=[a-z\d]{0,40}[A-Z])"""
-     r"""(?=[A-Z\d]{0,40}[a-z])(?!(?:\w{0,7}?[A-Z][a-z]{3}){3})(?P<value>[\w+/=-]{24,9000})"""),
+     r"""(?=[A-Z\d]{0,40}[a-z])(?!(?:\w{0,24}?[A-Z](?=[a-z]{0,3}[aeiou])[a-z]{4}){2})"""
+     r"(?P<value>[\w+/=-]{24,9000})"),
 )  # fmt: skip
 _PRIVATE_TAG = r"(?i)(< {0,3}/? {0,3}private(?:\s[^<>]{0,400})?>)"
 _UNCLOSED_TAG = r"(?i)(< {0,3}private(?:\s{1,9}|\s[^<>=]{1,40}=[^<>]{0,400})?>)"  # and so no `<private key>`
@@ -16263,8 +16268,7 @@ def _mask_assignment(match: re.Match[str]) -> str:
 
 _SHELL_TOKEN = (
     r"#[^\n]*|[;&|()}`\n]|\{(?![^\s;]{0,200}\})"  # a brace that closes in its word, as in `xargs -I {}`, opens no group
-    r"""|(?:\$'(?:[^'\\]|\\.)*'|=\([^()`]{0,2000}\)"""  # and an array's words are not run
-    r"""|[^\s;&|()`"'\\]|\\.|"(?:[^"\\]|\\.)*"?|'[^']*'?)+"""
+    r"""|(?:\$'(?:[^'\\]|\\.)*'|[^\s;&|()`"'\\]|\\.|"(?:[^"\\]|\\.)*"?|'[^']*'?)+"""
 )
 WRAPPERS = frozenset("! command do elif else env exec if nice nohup sudo then time timeout until while xargs".split())
 WRAPPER_OPTIONS = frozenset("-u -g -n -I -s -k -C".split())  # each takes a value
@@ -16416,6 +16420,9 @@ _BARE_OPTIONS = {  # take no value
     "sudo": "-n -s -k", "bash": "-u", "sh": "-u", "flock": "-n -s -u -x",
     **dict.fromkeys(_CONTAINERS, "-d -i -t -T -it -ti --rm"),
 }  # fmt: skip
+_VALUED_OPTIONS = dict.fromkeys(  # take one, as WRAPPER_OPTIONS do
+    _CONTAINERS, "-e -p -v -w --env --env-file --name --network --platform --publish --user --volume --workdir"
+)
 MAX_COMMAND_WORDS = 2000  # that are read of one command
 MAX_LAYERS = 40  # of wrappers round one, and readings of their options
 
@@ -16466,13 +16473,14 @@ def _wrapped(words: Sequence[str]) -> Iterator[int]:
 
 def _past_options(program: str, words: Sequence[str], place: int) -> Iterator[int]:
     """An option that we do not know may take a value or none, so both places count. `$T` may be a timeout's."""
-    while place < len(words) and words[place][:1] in "-$0123456789":
+    openings = "-" if program in _WITH_AN_OPERAND else "-$0123456789"
+    while place < len(words) and words[place][:1] in openings:
         option = words[place]
         place += 1
         if option in _BARE_OPTIONS.get(program, "").split():
             continue
         is_unknown = option.startswith("--" if program in WRAPPERS else "-") and option != "--" and "=" not in option
-        if option in WRAPPER_OPTIONS:
+        if option in WRAPPER_OPTIONS or option in _VALUED_OPTIONS.get(program, "").split():
             place += 1
         elif is_unknown and place < len(words) and not words[place].startswith("-"):
             yield place

@@ -60,7 +60,10 @@ def test_a_path_triggers_as_people_type_it(world, pattern, path, fires):
     [
         (["--command", "$ make"], "make test", True),
         (["--command", "make:*"], "make test", True),
+        (["--command", "make *"], "make test", True),
         (["--command", "make *"], "cmake .", False),
+        (["--command", "psql < dump.sql"], "psql < dump.sql", True),
+        (["--command", "npm test 2>&1"], "npm test 2>&1 | tail", True),
         (["--command", "pytest"], "uv run pytest -q", True),
         (["--command", "pytest"], "python3 -m pytest", True),
         (["--command", "pytest"], "uv add pytest", False),
@@ -72,6 +75,12 @@ def test_a_command_triggers_as_people_type_it_and_behind_a_runner_unless_it_is_a
     world, options, line, fires
 ):
     world.run("remember", "Start the database first.", *options)
+    assert ("database" in world.injected("PreToolUse", tool_name="Bash", tool_input={"command": line})) == fires
+
+
+@pytest.mark.parametrize(("line", "fires"), [("uv run pytest", False), ("python -m pytest", True), ("pytest", True)])
+def test_a_lesson_does_not_come_behind_the_runner_that_it_asks_for(world, line, fires):
+    world.run("remember", "Tests need uv run, for the database driver.", "--command", "pytest")
     assert ("database" in world.injected("PreToolUse", tool_name="Bash", tool_input={"command": line})) == fires
 
 
