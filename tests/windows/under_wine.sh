@@ -9,5 +9,6 @@ in_prefix() {
 # process fails to start with error 1359. Some containers do not let us turn that randomness off.
 fixed_addresses=$(setarch -R echo setarch -R 2>/dev/null)
 trap 'in_prefix wineserver --kill --wait; rm -rf "$scratch"' EXIT
-{ in_prefix $fixed_addresses wine "$@" </dev/null 2>&1; echo $? >"$scratch/status"; } | cat  # Wine's Python needs pipes for streams
+# Wine's Python needs pipes for streams.
+{ in_prefix $fixed_addresses wine "$@" </dev/null 2>&1; echo $? >"$scratch/status"; } | cat
 exit "$(cat "$scratch/status")"
