@@ -15938,8 +15938,8 @@ def register(project: Project, enabled: bool | None = None) -> Project:
         row["checkouts"] = list(unique([*earlier, *checkouts])[-MAX_CHECKOUTS:])
         rows[project.key] = row if enabled is None else {**row, "enabled": enabled}
         if not before:  # a last good copy that came before its file would read as a loss
-            write_json(os.path.realpath(home("projects.json")), {})
-        if rows != before or not os.path.exists(home("projects.json")):
+            write_json(os.path.realpath(home("projects.json")), rows)
+        if rows != before or not all(map(os.path.exists, (home("projects.json"), last_good("projects.json")))):
             write_choices("projects.json", rows)
     saved = {"marks": tuple(row["marks"]), "checkouts": tuple(row["checkouts"])}
     return _under(_registered(), project.but(**saved, enabled=rows[project.key].get("enabled")))
