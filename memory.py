@@ -16174,7 +16174,7 @@ _LOOSE_SHAPES = (  # tried last, since they take less of a value than its exact 
      r""" (?:-[uU]|--user(?:name)?)[ =]?[^\s|;&]{1,99} (?:[^\n|;&]{0,200}? )?-[pP] ?["']?""" + _RANDOM % 8),
     (("=",),  # a variable of any name but an id's, if its value is long, has both cases and a digit, and is not words
      r"""=(?<=[A-Z]{2}=)(?<!ID=)["']?(?=[A-Za-z0-9]{24})(?=[A-Za-z]{0,40}\d)(?=[a-z\d]{0,40}[A-Z])"""
-     r"""(?=[A-Z\d]{0,40}[a-z])(?!(?:\w{0,24}?[A-Z](?=[a-z]{0,3}[aeiou])[a-z]{4}){2})"""
+     r"""(?=[A-Z\d]{0,40}[a-z])(?!\d{0,20}(?:\w{0,16}?[A-Z](?=[a-z]{0,3}[aeiou])[a-z]{4}){2})"""
      r"(?P<value>[\w+/=-]{24,9000})"),
 )  # fmt: skip
 _PRIVATE_TAG = r"(?i)(< {0,3}/? {0,3}private(?:\s[^<>]{0,400})?>)"
